@@ -1,0 +1,1 @@
+"""The judge. `client`, `source` and `verdict` import no torch; the rest runs under the fork server."""

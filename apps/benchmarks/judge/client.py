@@ -1,0 +1,121 @@
+"""The door to the judge: a fork server that holds torch, so that the caller never has to."""
+
+import os
+import socket
+import subprocess
+import sys
+import threading
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import msgspec
+
+from apps.benchmarks.judge import source, wire
+from apps.benchmarks.judge.verdict import DeviceInfo, Job, Outcome, Verdict
+
+T = TypeVar("T")
+
+# The fork server's memory and environment reach every sandbox, so nothing else is handed to it.
+INHERITED = (
+    *("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "CC", "CXX", "OMP_NUM_THREADS"),
+    *("CUDA_HOME", "CUDA_PATH", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"),
+)
+
+
+class JudgeError(RuntimeError):
+    """The judge could not do its work. This says nothing about the task or the kernel."""
+
+
+class UnknownDevice(JudgeError):
+    pass
+
+
+class ScriptError(RuntimeError):
+    """The function given to `Judge.execute` raised, died or broke a limit."""
+
+
+class Judge:
+    """Safe to share between threads. The fork server starts at first use and ends with this process."""
+
+    def __init__(self, home: Path) -> None:
+        self.folder = home / "judge"
+        self._lock = threading.Lock()
+        self._server: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._lock:
+            if self._server:
+                self._door.close()
+                self._server.kill()
+                self._server.wait()
+                self._server = None
+
+    @cached_property
+    def devices(self) -> list[DeviceInfo]:
+        """This host's GPUs, then its CPU. Raises JudgeError where no sandbox can be set up."""
+        return self._ask(wire.ListDevices(), list[DeviceInfo])
+
+    def resolve(self, name: str | None) -> str:
+        """The id of the device that a person calls `name`; by default, of the best one."""
+        if name == "cpu":
+            return name
+        ids = [device.id for device in self.devices]
+        wanted = "cuda:0" if name == "cuda" else name or ids[0]
+        if wanted not in ids:
+            raise UnknownDevice(f"This host has no device {name!r}. It has: {', '.join(ids)}.")
+        return wanted
+
+    def evaluate(self, job: Job) -> Verdict:
+        try:
+            source.check_task(job.task)
+        except source.SourceError as error:
+            return Verdict(Outcome.TASK_ERROR, str(error))
+        return self._ask(wire.Evaluate(job), Verdict)
+
+    def execute(self, function: str, argument: Any, answer: type[T], *, device: str, timeout: float = 120.0) -> T:
+        """Call `package.module:function` with plain data in a sandbox, and check its result against `answer`."""
+        result = self._ask(wire.Execute(function, argument, device, timeout), wire.Executed)
+        if result.error:
+            raise ScriptError(result.error)
+        try:
+            return msgspec.convert(result.value, answer)
+        except msgspec.ValidationError as error:
+            raise ScriptError(f"{function} gave an unusable result: {error}") from error
+
+    def _ask(self, request: wire.Request, answer: type[T]) -> T:
+        ours, theirs = socket.socketpair()
+        try:
+            with ours:
+                with theirs, self._lock:
+                    if self._server is None or self._server.poll() is not None:
+                        self._start()
+                    socket.send_fds(self._door, [b"."], [theirs.fileno()])
+                wire.send(ours, request)
+                reply = wire.receive(ours, wire.Reply)
+        except (EOFError, OSError) as error:
+            log = (self.folder / "server.log").read_text(errors="replace")[-2000:]
+            raise JudgeError(f"The judge stopped without an answer ({error}).\n{log}".strip()) from error
+        if reply.error:
+            raise JudgeError(reply.error)
+        return msgspec.msgpack.decode(reply.value, type=answer)
+
+    def _start(self) -> None:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._door, door = socket.socketpair()
+        with door, open(self.folder / "server.log", "ab") as log:
+            self._server = subprocess.Popen(
+                [sys.executable, "-P", "-m", "apps.benchmarks.judge.server"],
+                cwd=self.folder,
+                env={name: os.environ[name] for name in INHERITED if name in os.environ},
+                stdin=door,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )

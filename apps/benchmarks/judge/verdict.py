@@ -1,0 +1,144 @@
+"""What the judge is asked, and what it answers."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class Precision(StrEnum):
+    EXACT = "exact"
+    STANDARD = "standard"
+    RELAXED = "relaxed"
+
+
+class Mode(StrEnum):
+    EVAL = "eval"
+    TRAIN = "train"
+
+
+class Outcome(StrEnum):
+    CORRECT = "correct"
+    REJECTED = "rejected"
+    TASK_ERROR = "task_error"
+
+
+class Language(StrEnum):
+    EXTENSION = "extension"
+    CUDA = "cuda"
+    TRITON = "triton"
+    CPP = "cpp"
+    PYTORCH = "pytorch"  # Library calls alone, torch.compile among them.
+
+
+class Bottleneck(StrEnum):
+    BANDWIDTH = "bandwidth"
+    COMPUTE = "compute"
+    LAUNCH = "launch"
+    LATENCY = "latency"  # Far from every ceiling.
+
+
+class Job(Struct, frozen=True):
+    task: str
+    kernel: str | None = None  # None vets, times and profiles the reference alone, at a speedup of 1.
+    device: str = "cpu"  # "cpu" or "cuda:N"
+    precision: Precision = Precision.STANDARD
+    mode: Mode = Mode.EVAL
+    gradients: bool = False
+    timeout: float = 60.0
+    compile_baseline: bool = False
+    extension: bool = False  # Build the runtime's `cuda` and `cpp` sources as torch extensions.
+
+    @property
+    def build_timeout(self) -> float:
+        return max(4 * self.timeout, 120.0)
+
+
+class DeviceInfo(Struct, frozen=True):
+    id: str  # On this host: "cpu" or "cuda:N".
+    kind: str  # "cpu" or "cuda"
+    name: str
+    stack: str  # The versions that a timing depends on.
+    memory: int
+    processors: int  # Multiprocessors or threads.
+    cache: int  # Bytes of the last level.
+    architecture: str  # "sm_90", or a CPU's widest vector instructions, such as "AVX512".
+    shared_memory: int = 0  # The most that a block can ask for.
+
+
+class TensorInfo(Struct, frozen=True):
+    shape: list[int]
+    dtype: str
+
+
+class Facts(Struct, frozen=True):
+    """What one call of the reference does."""
+
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
+    dtype: str  # Of the largest floating-point tensor, such as "float32".
+    operators: dict[str, int]  # Calls by ATen name, such as "addmm". Views are left out.
+    flops: int  # In matrix products, convolutions and attention.
+    compulsory_bytes: int  # Inputs, weights and outputs, each moved once.
+    weight_bytes: int
+
+
+class ProbeResult(Struct, frozen=True):
+    kind: str
+    kernel_error: float
+    reference_error: float
+    allowed: float
+
+
+class Timing(Struct, frozen=True):
+    kernel_ms: float
+    eager_ms: float
+    low: float  # The 95% interval of the speedup.
+    high: float
+    calls: int
+    peak_bytes: int
+    eager_peak_bytes: int
+    clock: str  # "fine" if the arbiter's clock bore out the timer in the kernel's process, else "arbiter".
+    compile_ms: float | None = None
+    compile_error: str = ""
+
+
+class KernelTime(Struct, frozen=True):
+    """One GPU kernel, or on a CPU one operator, over a single call."""
+
+    name: str
+    ms: float
+    launches: int
+    own: bool
+    registers: int = 0
+    spill_bytes: int = 0
+    shared_bytes: int = 0
+    block_threads: int = 0
+    occupancy: float = 0.0
+    counters: dict[str, float] = {}  # From Nsight Compute.
+
+
+class Profile(Struct, frozen=True):
+    kernels: list[KernelTime]  # Slowest first.
+    launches: int
+    own_share: float
+    bytes_per_second: float  # Compulsory bytes over the measured time.
+    flops_per_second: float
+    bandwidth_share: float  # Of the ceilings measured on this device.
+    compute_share: float
+    limit_ms: float  # The time at those ceilings.
+    bottleneck: Bottleneck
+
+
+class Verdict(Struct, frozen=True):
+    verdict: Outcome
+    reason: str = ""
+    speedup: float | None = None
+    speedup_vs_compile: float | None = None
+    language: Language = Language.PYTORCH
+    extension: bool = False  # Whether this was the torch extension build.
+    device: DeviceInfo | None = None
+    facts: Facts | None = None
+    probes: list[ProbeResult] = []
+    timing: Timing | None = None
+    profile: Profile | None = None
+    seconds: dict[str, float] = {}  # The judge's own time, by phase.

@@ -1,0 +1,5 @@
+from apps.benchmarks.models.devices import Device
+from apps.benchmarks.models.evaluations import Evaluation
+from apps.benchmarks.models.tasks import Kernel, Task, TaskRevision, Visibility
+
+__all__ = ["Device", "Evaluation", "Kernel", "Task", "TaskRevision", "Visibility"]

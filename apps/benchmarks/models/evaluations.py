@@ -1,0 +1,82 @@
+from functools import cached_property
+from typing import ClassVar
+
+import msgspec
+from django.db import models
+from django.utils import timezone
+
+from apps.accounts.models import User
+from apps.benchmarks.judge.verdict import Outcome, Verdict
+from apps.benchmarks.models.devices import Device
+from apps.benchmarks.models.tasks import Kernel, TaskRevision, TaskScoped
+
+
+class EvaluationQuerySet(TaskScoped["Evaluation"]):
+    def record(
+        self,
+        revision: TaskRevision,
+        kernel: Kernel | None,
+        device: Device,
+        verdict: Verdict,
+        *,
+        confirmed: bool = False,
+    ) -> "Evaluation":
+        timing = verdict.timing
+        return self.create(
+            revision=revision,
+            kernel=kernel,
+            device=device,
+            stack=verdict.device.stack if verdict.device else device.stack,
+            verdict=verdict.verdict,
+            reason=verdict.reason,
+            speedup=verdict.speedup,
+            speedup_vs_compile=verdict.speedup_vs_compile,
+            kernel_ms=timing.kernel_ms if timing else None,
+            confirmed=confirmed and verdict.verdict == Outcome.CORRECT,
+            details=msgspec.to_builtins(verdict),
+        )
+
+
+class Evaluation(models.Model):
+    """The judge's verdict on a kernel or, with no kernel, on the reference itself."""
+
+    task_path: ClassVar[str] = "revision__task__"
+
+    revision = models.ForeignKey(TaskRevision, models.CASCADE, related_name="evaluations")
+    kernel = models.ForeignKey(Kernel, models.CASCADE, null=True, blank=True, related_name="evaluations")
+    device = models.ForeignKey(Device, models.PROTECT, related_name="evaluations")
+    stack = models.CharField(max_length=200)
+    verdict = models.CharField(max_length=16, choices=[(item.value, item.value) for item in Outcome])
+    reason = models.TextField(blank=True)
+    speedup = models.FloatField(null=True, blank=True)
+    speedup_vs_compile = models.FloatField(null=True, blank=True)
+    kernel_ms = models.FloatField(null=True, blank=True)
+    confirmed = models.BooleanField(default=False, help_text="Measured afresh after it won. Boards rank only these.")
+    details = models.JSONField()
+    created_at = models.DateTimeField(auto_now_add=True)
+    disqualified_at = models.DateTimeField(null=True, blank=True)
+    disqualified_by = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="+")
+    disqualified_for = models.TextField(blank=True)
+
+    objects = EvaluationQuerySet.as_manager()
+
+    class Meta:
+        constraints = [
+            models.CheckConstraint(
+                name="timing_only_with_a_pass",
+                condition=models.Q(verdict="correct", speedup__isnull=False, kernel_ms__isnull=False)
+                | ~models.Q(verdict="correct")
+                & models.Q(speedup=None, speedup_vs_compile=None, kernel_ms=None, confirmed=False),
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.speedup:.2f}×" if self.speedup else self.verdict
+
+    @cached_property
+    def report(self) -> Verdict:
+        return msgspec.convert(self.details, Verdict)
+
+    def disqualify(self, reviewer: User, reason: str) -> None:
+        self.disqualified_at, self.disqualified_by, self.disqualified_for = timezone.now(), reviewer, reason
+        self.save(update_fields=["disqualified_at", "disqualified_by", "disqualified_for"])

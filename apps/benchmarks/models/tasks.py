@@ -1,0 +1,137 @@
+import hashlib
+from typing import ClassVar, Self, TypeVar
+
+from django.db import models, transaction
+
+from apps.accounts.models import Team, User
+from apps.benchmarks.judge import source as sources
+from apps.benchmarks.judge.verdict import Job, Language, Mode, Precision
+
+M = TypeVar("M", bound=models.Model)
+
+
+class Visibility(models.TextChoices):
+    ORGANIZATION = "organization"
+    TEAM = "team"
+
+
+class TaskScoped(models.QuerySet[M]):
+    """Rows that inherit the visibility of a task. The model names the way there in `task_path`."""
+
+    def visible_to(self, user: User) -> Self:
+        return self._open_or_of(user.teams.all())
+
+    def visible_to_team(self, team: Team | None) -> Self:
+        return self._open_or_of([team] if team else [])
+
+    def _open_or_of(self, teams: models.QuerySet[Team] | list[Team]) -> Self:
+        path = self.model.task_path  # type: ignore[attr-defined]
+        is_open = models.Q(**{f"{path}visibility": Visibility.ORGANIZATION})
+        return self.filter(is_open | models.Q(**{f"{path}team__in": teams}))
+
+
+class Task(models.Model):
+    """A name and its owners. What is optimized is one of its revisions."""
+
+    task_path: ClassVar[str] = ""
+
+    name = models.CharField(max_length=200)
+    suite = models.CharField(max_length=200, blank=True)
+    team = models.ForeignKey(Team, models.PROTECT, null=True, blank=True, related_name="tasks")
+    author = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="tasks")
+    visibility = models.CharField(max_length=16, choices=Visibility, default=Visibility.ORGANIZATION)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    objects = TaskScoped.as_manager()
+
+    class Meta:
+        ordering = ["-id"]
+        constraints = [
+            models.CheckConstraint(
+                name="private_task_has_a_team",
+                condition=models.Q(visibility=Visibility.ORGANIZATION) | models.Q(team__isnull=False),
+                violation_error_message="A task that only its team may see needs a team.",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def revise(
+        self,
+        source: str,
+        *,
+        author: User | None = None,
+        precision: str = Precision.STANDARD,
+        mode: str = Mode.EVAL,
+        gradients: bool = False,
+    ) -> "TaskRevision":
+        """Add a revision, unless the newest one says the same. Raises SourceError for a file that cannot be a task."""
+        sources.check_task(source)
+        content = {"source": source, "precision": precision, "mode": mode, "gradients": gradients}
+        with transaction.atomic():
+            Task.objects.select_for_update().get(pk=self.pk)
+            newest = self.revisions.first()
+            if newest and all(getattr(newest, field) == value for field, value in content.items()):
+                return newest
+            return self.revisions.create(number=newest.number + 1 if newest else 1, author=author, **content)
+
+
+class TaskRevision(models.Model):
+    task_path: ClassVar[str] = "task__"
+
+    task = models.ForeignKey(Task, models.CASCADE, related_name="revisions")
+    number = models.PositiveIntegerField()
+    source = models.TextField()
+    precision = models.CharField(max_length=16, choices=[(item.value, item.value) for item in Precision])
+    mode = models.CharField(max_length=8, choices=[(item.value, item.value) for item in Mode])
+    gradients = models.BooleanField(default=False)
+    author = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="+")
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    objects = TaskScoped.as_manager()
+
+    class Meta:
+        ordering = ["-number"]
+        constraints = [models.UniqueConstraint(name="one_revision_per_number", fields=["task", "number"])]
+
+    def __str__(self) -> str:
+        return f"{self.task} r{self.number}"
+
+    def add_kernel(self, source: str, *, parent: "Kernel | None" = None, author: User | None = None) -> "Kernel":
+        """The kernel with this source, which keeps its first parent and author if it is already known."""
+        details = {"source": source, "language": sources.language(source), "parent": parent, "author": author}
+        return self.kernels.get_or_create(digest=hashlib.sha256(source.encode()).hexdigest(), defaults=details)[0]
+
+    def job(self, kernel: "Kernel | None", device: str, *, confirm: bool = False) -> Job:
+        """Ask about a kernel, or about the reference alone. Confirming builds the extension and times torch.compile."""
+        return Job(
+            self.source,
+            kernel.source if kernel else None,
+            device,
+            Precision(self.precision),
+            Mode(self.mode),
+            self.gradients,
+            compile_baseline=confirm,
+            extension=confirm,
+        )
+
+
+class Kernel(models.Model):
+    task_path: ClassVar[str] = "revision__task__"
+
+    revision = models.ForeignKey(TaskRevision, models.CASCADE, related_name="kernels")
+    digest = models.CharField(max_length=64)
+    source = models.TextField()
+    language = models.CharField(max_length=16, choices=[(item.value, item.value) for item in Language])
+    parent = models.ForeignKey("self", models.SET_NULL, null=True, blank=True, related_name="children")
+    author = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="kernels")
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    objects = TaskScoped.as_manager()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(name="one_kernel_per_content", fields=["revision", "digest"])]
+
+    def __str__(self) -> str:
+        return self.digest[:10]

@@ -1,0 +1,128 @@
+"""The build used while searching: NVRTC or one call of the C++ compiler, with no torch headers."""
+
+import ctypes
+import json
+import os
+import subprocess
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from . import toolchain
+from .signature import Signature
+
+Launcher = Callable[..., None]
+DEFAULT_SHARED_LIMIT = 48 << 10
+
+
+def _raw(arguments: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple([value.data_ptr() if isinstance(value, torch.Tensor) else value for value in arguments])
+
+
+def build_cpp(source: str, flags: Sequence[str], signatures: list[Signature]) -> dict[str, Launcher]:
+    table = "".join(f'extern "C" {{ void* kernelhub_{s.name} = (void*)&{s.name}; }}\n' for s in signatures)
+    command = [os.environ.get("CXX", "c++"), "-std=c++17", "-shared", "-fPIC", *toolchain.CPP_FLAGS, *flags]
+    folder = toolchain.build_folder(source, command)
+    if not (folder / "kernel.so").exists():
+        draft = folder / f"{os.getpid()}.so"
+        command += ["-fmax-errors=3", "-x", "c++", "-", "-o", str(draft), "-lm"]
+        (folder / "kernel.cpp").write_text(source)  # The compiler quotes the lines in its errors from here.
+        text = toolchain.with_prelude("cpp", source) + table
+        done = subprocess.run(command, input=text, cwd=folder, capture_output=True, text=True)
+        if done.returncode:
+            raise toolchain.BuildError(done.stderr)
+        draft.replace(folder / "kernel.so")
+    library = ctypes.CDLL(str(folder / "kernel.so"))
+
+    def bind(signature: Signature) -> Launcher:
+        address = ctypes.c_void_p.in_dll(library, f"kernelhub_{signature.name}").value or 0
+        function = ctypes.CFUNCTYPE(None, *(parameter.ctype for parameter in signature.parameters))(address)
+        return lambda *arguments: function(*_raw(arguments))
+
+    return {signature.name: bind(signature) for signature in signatures}
+
+
+def build_cuda(source: str, flags: Sequence[str], signatures: list[Signature]) -> dict[str, Launcher]:
+    architecture = toolchain.cuda_architecture()
+    folder = toolchain.build_folder(source, tuple(flags), architecture)
+    if not (folder / "names.json").exists():
+        _compile(folder, source, [f"--gpu-architecture=sm_{architecture}", *flags], [s.name for s in signatures])
+    image, names = (folder / "kernel.cubin").read_bytes(), json.loads((folder / "names.json").read_text())
+    return {signature.name: CudaLauncher(image, names[signature.name], signature) for signature in signatures}
+
+
+def _compile(folder: Path, source: str, flags: list[str], names: list[str]) -> None:
+    from cuda.bindings import nvrtc
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    # Looking for headers takes longer than compiling a small kernel does.
+    headers = (
+        filter(None, map(find_nvidia_header_directory, ("cudart", "cccl", "nvcc"))) if "#include" in source else ()
+    )
+    options = [option.encode() for option in ("--std=c++17", *(f"-I{path}" for path in headers), *flags)]
+    program = _checked(
+        nvrtc.nvrtcCreateProgram(toolchain.with_prelude("cuda", source).encode(), b"kernel.cu", 0, [], [])
+    )
+    try:
+        for name in names:
+            _checked(nvrtc.nvrtcAddNameExpression(program, name.encode()))
+        if nvrtc.nvrtcCompileProgram(program, len(options), options)[0]:
+            log = b" " * _checked(nvrtc.nvrtcGetProgramLogSize(program))
+            _checked(nvrtc.nvrtcGetProgramLog(program, log))
+            raise toolchain.BuildError(log[:-1].decode(errors="replace"))
+        image = b" " * _checked(nvrtc.nvrtcGetCUBINSize(program))
+        _checked(nvrtc.nvrtcGetCUBIN(program, image))
+        lowered = {name: _checked(nvrtc.nvrtcGetLoweredName(program, name.encode())).decode() for name in names}
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+    for name, content in (("kernel.cubin", image), ("names.json", json.dumps(lowered).encode())):
+        draft = folder / f"{os.getpid()}.draft"
+        draft.write_bytes(content)
+        draft.replace(folder / name)
+
+
+def _checked(result: tuple[Any, ...]) -> Any:
+    """cuda.bindings returns a status and then the values."""
+    if result[0]:
+        raise RuntimeError(result[0].name)
+    return result[-1]
+
+
+@cache
+def _load(image: bytes, device: int) -> Any:
+    from cuda.bindings import driver
+
+    _checked(driver.cuCtxSetCurrent(_checked(driver.cuDevicePrimaryCtxRetain(device))))
+    return _checked(driver.cuModuleLoadData(image))
+
+
+class CudaLauncher:
+    def __init__(self, image: bytes, symbol: str, signature: Signature) -> None:
+        from cuda.bindings import driver
+
+        self.driver, self.image, self.symbol, self.name = driver, image, symbol, signature.name
+        self.types = tuple(parameter.ctype for parameter in signature.parameters)
+        self.functions: dict[int, Any] = {}
+
+    def function(self, device: int) -> Any:
+        if device not in self.functions:
+            module = _load(self.image, device)
+            self.functions[device] = _checked(self.driver.cuModuleGetFunction(module, self.symbol.encode()))
+        return self.functions[device]
+
+    def __call__(self, *arguments: Any) -> None:
+        *values, launch = arguments
+        driver, device = self.driver, torch.cuda.current_device()
+        function, stream = self.function(device), torch._C._cuda_getCurrentRawStream(device)
+        if launch[6] > DEFAULT_SHARED_LIMIT:
+            limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            driver.cuFuncSetAttribute(function, limit, launch[6])  # Too large a request fails the launch below.
+        packed = (tuple([0 if value is None else value for value in _raw(values)]), self.types)
+        if status := driver.cuLaunchKernel(function, *launch, stream, packed, 0)[0]:
+            raise RuntimeError(
+                f"{self.name} failed to launch with grid={launch[:3]}, block={launch[3:6]}, shared={launch[6]}: "
+                f"{status.name}"
+            )
