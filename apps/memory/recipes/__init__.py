@@ -1,0 +1,1 @@
+"""Memory that executes. `client` imports no torch; the rest runs in the judge's sandbox."""
