@@ -1,0 +1,51 @@
+// Loaded before the first paint, so that a chosen theme never flashes.
+"use strict";
+
+const root = document.documentElement;
+if (localStorage.theme) root.dataset.theme = localStorage.theme;
+
+function switchTheme() {
+  const dark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  localStorage.theme = root.dataset.theme = dark ? "light" : "dark";
+}
+
+function closeMenus(except) {
+  for (const menu of document.querySelectorAll(".menu[open]")) if (!menu.contains(except)) menu.open = false;
+}
+
+function showTrouble(text) {
+  Object.assign(document.getElementById("offline"), { hidden: !text, textContent: text });
+}
+
+document.addEventListener("click", ({ target }) => {
+  closeMenus(target);
+  if (target.closest("[data-switch-theme]")) switchTheme();
+});
+
+document.addEventListener("change", ({ target }) => {
+  if (target.matches("select") && target.form?.matches("[data-submit-on-change]")) target.form.requestSubmit();
+});
+
+document.addEventListener("submit", (event) => {
+  const question = event.submitter?.dataset.confirm;
+  if (question && !confirm(question)) event.preventDefault();
+});
+
+document.addEventListener("keydown", (event) => {
+  const { key, target } = event;
+  if (key === "Escape") return closeMenus(null);
+  if (event.ctrlKey || event.metaKey || event.altKey) {
+    if (key === "Enter" && target.matches("textarea")) target.form?.querySelector("button.primary")?.click();
+    return;
+  }
+  if (target.matches("input, textarea, select")) return;
+  const shortcut = document.querySelector(`[data-key="${CSS.escape(key)}"]`);
+  if (!shortcut) return;
+  event.preventDefault();
+  shortcut.matches("input") ? shortcut.focus() : shortcut.click();
+});
+
+document.addEventListener("htmx:sendError", () => showTrouble("The hub does not answer. This page may be out of date."));
+document.addEventListener("htmx:afterOnLoad", ({ detail: { xhr } }) => {
+  showTrouble(xhr.status < 400 ? "" : `The hub answered ${xhr.status} ${xhr.statusText}. Reload the page to see why.`);
+});
