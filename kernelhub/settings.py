@@ -4,6 +4,8 @@ import secrets
 
 import environ
 
+from apps.accounts.settings import *  # noqa: F403
+from apps.accounts.settings import DOOR_APPS
 from kernelhub import paths
 
 env = environ.Env()
@@ -29,6 +31,7 @@ INSTALLED_APPS = [
     "django_htmx",
     "django_q",
     "template_partials",
+    *DOOR_APPS,
     "apps.accounts",
     "apps.benchmarks",
     "apps.memory",
@@ -46,6 +49,7 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.LoginRequiredMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
+    "allauth.account.middleware.AccountMiddleware",
 ]
 
 ROOT_URLCONF = "kernelhub.urls"
@@ -91,7 +95,30 @@ CONTENT_SECURITY_POLICY = {
     }
 }
 
-Q_CLUSTER = {"name": "hub", "orm": "default", "timeout": 3600, "retry": 3660}
+Q_CLUSTER = {
+    "name": "hub",
+    "broker_class": "apps.optimizer.broker.LeasingBroker",
+    "timeout": 3 * 3600,  # A last resort: the judge and the LLM client have limits of their own.
+    "retry": 3 * 3600,  # Unused, but django-q warns unless it covers the timeout.
+    "recycle": 0,
+    "save_limit": -1,
+    "scheduler": False,
+}
+
+# The key itself is read only where a call is made, so that no debug page or settings dump can hold it.
+_HAS_LLM = any(env.str(name, default="").strip() for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL"))
+LLM_MODEL = (env.str("KERNELHUB_MODEL", default="").strip() or "gpt-5") if _HAS_LLM else ""
+LLM_OPTIONS = env.json("KERNELHUB_LLM_OPTIONS", default={})
+LLM_TIMEOUT = env.int("KERNELHUB_LLM_TIMEOUT", default=900)
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(message)s", "datefmt": "%Y-%m-%dT%H:%M:%SZ"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {"django": {"handlers": [], "level": "ERROR"}},
+}
 
 USE_I18N = False
 TIME_ZONE = "UTC"
