@@ -1,0 +1,171 @@
+import secrets
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Self
+
+import msgspec
+from django.db import models
+from django.db.models import Q
+from django.urls import reverse
+from django.utils.text import slugify
+from pgvector.django import HnswIndex, VectorField
+
+from apps.accounts.models import Role, Team, User
+from apps.benchmarks.judge.verdict import Language
+from apps.memory import scoring
+from apps.memory.content import Applies, Content, Refused
+from apps.memory.models.graph import Direction
+from apps.memory.models.review import State, curating, require
+from apps.memory.models.revisions import Origin, Revision
+from apps.memory.situation import DIMENSIONS, Situation, expected
+
+if TYPE_CHECKING:
+    from apps.memory.models.evidence import Evidence
+
+
+class StrategyQuerySet(models.QuerySet["Strategy"]):
+    def promoted(self, team: Team | None = None) -> Self:
+        """Those that reach runs on tasks with this audience."""
+        return self.filter(Q(team=None) | Q(team=team), current__isnull=False)
+
+    def promoted_for(self, user: User) -> Self:
+        return self.filter(Q(team=None) | Q(team__in=user.teams.all()), current__isnull=False)
+
+    def visible_to(self, user: User) -> Self:
+        return self.filter(models.Exists(Revision.objects.visible_to(user).filter(strategy=models.OuterRef("pk"))))
+
+    def applicable(self, situation: Situation) -> Self:
+        def unless_absent(key: str, lookup: str, value: object) -> Q:
+            return ~Q(applies__has_key=key) | Q(**{f"applies__{key}__{lookup}": value})
+
+        predicates = [
+            unless_absent("devices", "has_any_keys", [situation.kind]),
+            unless_absent("operators", "has_any_keys", sorted(situation.operators) or [""]),
+            unless_absent("bottlenecks", "has_any_keys", [situation.bottleneck]),
+            unless_absent("dtypes", "has_any_keys", [situation.dtype]),
+            unless_absent("min_architecture", "lte", situation.architecture),
+            unless_absent("min_launches", "lte", situation.launches),
+            unless_absent("min_registers", "lte", situation.registers),
+            unless_absent("max_bandwidth_share", "gte", situation.bandwidth_share),
+            unless_absent("max_compute_share", "gte", situation.compute_share),
+            unless_absent("spills", "exact", situation.spills),
+        ]
+        # A kernel with no code of its own may take up any language, and recipes compose across languages.
+        if situation.language != Language.PYTORCH:
+            spoken = [situation.language, Language.PYTORCH]
+            if situation.language == Language.EXTENSION:
+                spoken += [Language.CUDA, Language.CPP]
+            predicates.append(unless_absent("languages", "has_any_keys", spoken) | Q(has_recipe=True))
+        return self.filter(*predicates)
+
+    def propose(
+        self,
+        direction: Direction,
+        content: Content,
+        *,
+        author: User | None,
+        origin: Origin = Origin.PERSON,
+        team: Team | None = None,
+        evidence: Iterable["Evidence"] = (),
+        slug: str = "",
+    ) -> Revision:
+        """A new strategy, waiting for review. Evidence from a team-only task keeps it within that team."""
+        content, evidence = content.checked(), list(evidence)
+        slug = slug or f"{slugify(content.title)[:60].replace('-', '_')}_{secrets.token_hex(3)}".lstrip("_")
+        with curating():
+            strategy = self.create(slug=slug, direction=direction, vector=expected(content.applies))
+            revision = Revision.objects.add(strategy, content, author, origin, team=team, evidence=evidence)
+            revision.cited.filter(strategy=None).update(strategy=strategy, revision=revision)
+        return revision
+
+
+class Strategy(models.Model):
+    """A technique's identity, evidence and place. What it says is in its revisions."""
+
+    slug = models.SlugField(max_length=100, unique=True)
+    direction = models.ForeignKey(Direction, models.PROTECT, related_name="strategies")
+    current = models.OneToOneField(
+        Revision, models.PROTECT, null=True, blank=True, related_name="+", help_text="The revision that runs get."
+    )
+    retired = models.BooleanField(default=False)
+    merged_into = models.ForeignKey("self", models.PROTECT, null=True, blank=True, related_name="absorbed")
+    vector = VectorField(dimensions=DIMENSIONS)
+    shipped = models.CharField(max_length=64, blank=True, help_text="The digest of its folder in the library.")
+    # Copies from the current revision, so that retrieval reads one narrow table.
+    team = models.ForeignKey(Team, models.PROTECT, null=True, blank=True, related_name="+")
+    applies = models.JSONField(default=dict, blank=True)
+    prior = models.FloatField(default=0)
+    has_recipe = models.BooleanField(default=False)
+
+    objects = StrategyQuerySet.as_manager()
+
+    class Meta:
+        verbose_name_plural = "strategies"
+        indexes = [HnswIndex(name="strategy_vector", fields=["vector"], opclasses=["vector_l2_ops"])]
+
+    def __str__(self) -> str:
+        return self.slug
+
+    def get_absolute_url(self) -> str:
+        return reverse("memory:strategy", args=[self.slug])
+
+    def point_at(self, revision: Revision) -> None:
+        self.current, self.retired, self.team_id = revision, False, revision.team_id
+        self.applies, self.prior, self.has_recipe = revision.applies, revision.prior, bool(revision.recipe)
+
+    def serve(self, revision: Revision) -> None:
+        if self.merged_into_id:
+            self._take_back_evidence()
+        self.point_at(revision)
+        self.save()
+        self.relocate()
+
+    def relocate(self) -> None:
+        origin = expected(msgspec.convert(self.applies, Applies))
+        self.vector = scoring.drift(origin, self.evidence.winning_vectors())
+        self.save(update_fields=["vector"])
+
+    def retire(self, reviewer: User, comment: str = "") -> None:
+        with curating(self):
+            require(reviewer, Role.REVIEWER)
+            if not Strategy.objects.promoted_for(reviewer).contains(self):
+                raise Refused("This strategy is not in use.")
+            self.withdraw(reviewer, "retired", comment)
+
+    def withdraw(self, actor: User | None, action: str, comment: str = "") -> None:
+        if self.current:
+            self.current.log(actor, action, comment)
+        self.current, self.retired = None, True
+        self.save()
+
+    def merge_into(self, target: "Strategy", reviewer: User) -> Revision | None:
+        """Hand this one's evidence to `target` and retire it. Returns a proposal of any pitfalls left over."""
+        with curating(self, target):
+            require(reviewer, Role.REVIEWER)
+            source, kept = self.face(reviewer), target.current
+            if target == self or not kept or not Strategy.objects.promoted_for(reviewer).contains(target):
+                raise Refused("A strategy can be merged only into another one that is in use.")
+            if not source or self.merged_into_id or (self.current and self.current != source):
+                raise Refused("This strategy cannot be merged: it is merged already, or another team uses it.")
+            if kept.team_id not in (None, source.team_id):
+                raise Refused("That strategy is for one team only, so others would lose this one.")
+            note = f"Into “{kept.title}”."
+            for proposal in self.revisions.visible_to(reviewer).open():
+                proposal.move(State.MERGED, reviewer, "merged", note)
+            self.merged_into = target
+            self.withdraw(reviewer, "merged", note)
+            self.evidence.update(strategy=target)
+            target.relocate()
+            return kept.add_pitfalls(source.pitfalls, source.author, Origin.MERGE, team=source.team)
+
+    def face(self, user: User) -> Revision | None:
+        """The revision that stands for this strategy in this person's eyes."""
+        visible = self.revisions.visible_to(user)
+        return visible.filter(pk=self.current_id or 0).first() or visible.first()
+
+    def _take_back_evidence(self) -> None:
+        own = self.evidence.model.objects.filter(revision__strategy=self)
+        holders = list(Strategy.objects.filter(pk__in=own.values("strategy")).exclude(pk=self.pk))
+        own.update(strategy=self)
+        self.merged_into = None
+        for holder in holders:
+            holder.relocate()
