@@ -100,6 +100,7 @@ Q_CLUSTER = {
     "broker_class": "apps.optimizer.broker.LeasingBroker",
     "timeout": 3 * 3600,  # A last resort: the judge and the LLM client have limits of their own.
     "retry": 3 * 3600,  # Unused, but django-q warns unless it covers the timeout.
+    "cache": "none",
     "recycle": 0,
     "save_limit": -1,
     "scheduler": False,

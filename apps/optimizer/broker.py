@@ -1,0 +1,76 @@
+"""django-q's broker, over tickets.
+
+The stock ORM broker starts a task's retry clock when it prefetches the task, and lets one host hoard work while
+another idles. This one claims a ticket only for a free slot, and holds it for as long as its worker's heart beats.
+A ticket is plain columns, signed only on its way to this host's own processes: hosts share no key, and nothing that
+is read from the database is unpickled.
+"""
+
+import logging
+import time
+import uuid
+
+from django.db import InterfaceError, OperationalError, connection
+from django.utils import timezone
+from django_q.brokers import Broker
+from django_q.signing import SignedPackage
+
+from apps.optimizer.models import Ticket, Worker
+from apps.optimizer.models.queue import CHANNEL
+from apps.optimizer.models.runs import TASK
+
+log = logging.getLogger(__name__)
+
+BEAT_SECONDS = 3.0
+POLL_SECONDS = 1.0  # New tickets wake a worker at once. Polling finds lapsed leases and delayed retries.
+
+
+class LeasingBroker(Broker):
+    def __init__(self, list_key: str | None = None, worker: Worker | None = None) -> None:
+        super().__init__(list_key)
+        self.worker = worker
+        self.next_beat = 0.0
+
+    def ping(self) -> bool:
+        return True
+
+    def enqueue(self, task: str) -> int:
+        (run_id,) = SignedPackage.loads(task)["args"]
+        return Ticket.objects.issue(run_id, self.list_key).pk
+
+    def dequeue(self) -> list[tuple[int, str]]:
+        assert self.worker, "Clusters are started by `kernelhub worker`."
+        try:
+            ticket = self._claim_or_wait(self.worker)
+        except (OperationalError, InterfaceError) as error:
+            log.warning("%s waits for the database: %s", self.worker, str(error).partition("\n")[0])
+            connection.close()
+            time.sleep(POLL_SECONDS)
+            return []
+        return [(ticket.pk, _package(ticket, self.worker))] if ticket else []
+
+    def _claim_or_wait(self, worker: Worker) -> Ticket | None:
+        if connection.connection is None:
+            with connection.cursor() as cursor:
+                cursor.execute(f"LISTEN {CHANNEL}")
+        if time.monotonic() >= self.next_beat:
+            if not worker.beat():
+                raise SystemExit(f"{worker} is no longer registered.")
+            self.next_beat = time.monotonic() + BEAT_SECONDS
+        if ticket := worker.claim():
+            return ticket
+        with connection.wrap_database_errors:
+            list(connection.connection.notifies(timeout=POLL_SECONDS, stop_after=1))
+        return None
+
+
+def _package(ticket: Ticket, worker: Worker) -> str:
+    task = {
+        "id": uuid.uuid4().hex,
+        "name": f"run {ticket.run_id}",
+        "func": TASK,
+        "args": (ticket.pk, ticket.attempt, worker.local_id),
+        "kwargs": {},
+        "started": timezone.now(),
+    }
+    return str(SignedPackage.dumps(task))

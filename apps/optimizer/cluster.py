@@ -1,0 +1,32 @@
+"""One django-q cluster, run in a process that the supervisor forked."""
+
+import multiprocessing
+import os
+import uuid
+from typing import Any
+
+from django_q.cluster import Sentinel
+from django_q.signals import post_execute
+
+from apps.optimizer.broker import LeasingBroker
+from apps.optimizer.models import Ticket, Worker
+
+
+class Cluster(Sentinel):
+    def reincarnate(self, process: multiprocessing.Process) -> None:
+        """A process that dies may take a lock of the cluster's with it, so the whole cluster is started afresh."""
+        os._exit(1)
+
+
+def serve(worker: Worker) -> None:
+    post_execute.connect(_retry_failure)
+    events = multiprocessing.Event(), multiprocessing.Event()
+    cluster = Cluster(*events, uuid.uuid4(), LeasingBroker(worker.queue, worker), start=False)
+    cluster.pool_size = worker.slots
+    cluster.start()
+
+
+def _retry_failure(task: dict[str, Any], **_: object) -> None:
+    if not task["success"]:
+        ticket, attempt, _device = task["args"]
+        Ticket.objects.filter(pk=ticket, attempt=attempt).release(task["result"].partition(" : Traceback")[0])

@@ -1,0 +1,135 @@
+"""Who is at work, and what waits for them. All times are the database's, so hosts need not agree on theirs."""
+
+from datetime import timedelta
+from typing import Self
+
+from django.db import connection, models, transaction
+from django.db.models.functions import Now
+
+from apps.benchmarks.models import Device
+
+LEASE = timedelta(seconds=30)
+RETRY_DELAY = timedelta(seconds=1)
+CHANNEL = "kernelhub_queue"
+
+
+def queue_name(device: Device | None, model: str = "", lane: str = "") -> str:
+    """A queue for each device model and each LLM. A command that brings its own workers has a lane to itself."""
+    name = f"device:{device.pk}" if device else f"llm:{model}"
+    return f"{lane}/{name}" if lane else name
+
+
+class WorkerQuerySet(models.QuerySet["Worker"]):
+    def online(self) -> Self:
+        return self.filter(seen_at__gt=Now() - LEASE)
+
+    def shared(self) -> Self:
+        """Those that serve any run, and not one command's alone."""
+        return self.filter(lane="")
+
+    def retire(self) -> None:
+        """For workers that were stopped on purpose: what they held was no failed attempt."""
+        with transaction.atomic():
+            Ticket.objects.filter(worker__in=self).update(forgiven=models.F("forgiven") + 1)
+            self.delete()
+            wake_workers()
+
+    def forget_old(self) -> None:
+        self.filter(seen_at__lt=Now() - timedelta(days=1)).delete()
+
+    def model_names(self) -> list[str]:
+        return list(self.exclude(model="").order_by("model").values_list("model", flat=True).distinct())
+
+
+class Worker(models.Model):
+    """One django-q cluster: it serves one device of a host, or makes that host's calls to an LLM."""
+
+    host = models.CharField(max_length=255)
+    device = models.ForeignKey(Device, models.CASCADE, null=True, blank=True, related_name="workers")
+    local_id = models.CharField(max_length=16, blank=True, help_text="The device's name on its host, such as cuda:0.")
+    model = models.CharField(max_length=200, blank=True)
+    endpoint = models.CharField(max_length=64, blank=True, help_text="A digest of the LLM server's address.")
+    lane = models.CharField(max_length=32, blank=True)
+    slots = models.PositiveSmallIntegerField(default=1)
+    started_at = models.DateTimeField(db_default=Now())
+    seen_at = models.DateTimeField(db_default=Now())
+
+    objects = WorkerQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["host", "-local_id", "id"]
+
+    def __str__(self) -> str:
+        return f"{self.host} {self.local_id or self.model}"
+
+    @property
+    def queue(self) -> str:
+        return queue_name(self.device, self.model, self.lane)
+
+    def beat(self) -> bool:
+        """Renew the lease on every ticket that this worker holds. False if the worker has been struck off."""
+        return bool(Worker.objects.filter(pk=self.pk).update(seen_at=Now()))
+
+    def claim(self) -> "Ticket | None":
+        """Take the next ticket, but only with a slot free to start on it at once."""
+        if self.tickets.count() >= self.slots:
+            return None
+        with transaction.atomic():
+            waiting = Ticket.objects.waiting().filter(queue=self.queue, due_at__lte=Now())
+            ticket = waiting.select_for_update(skip_locked=True, of=["self"]).first()
+            if ticket:
+                ticket.worker, ticket.attempt = self, ticket.attempt + 1
+                ticket.save(update_fields=["worker", "attempt"])
+        return ticket
+
+
+class TicketQuerySet(models.QuerySet["Ticket"]):
+    def waiting(self) -> Self:
+        return self.filter(models.Q(worker=None) | ~models.Q(worker__in=Worker.objects.online()))
+
+    def issue(self, run_id: int, queue: str) -> "Ticket":
+        """Queue a run behind those whose authors have fewer runs in that queue."""
+        ticket = self.create(run_id=run_id, queue=queue)
+        if author := ticket.run.author_id:
+            ticket.rank = self.filter(queue=queue, run__author=author, run__lt=run_id).count()
+            ticket.save(update_fields=["rank"])
+        wake_workers()
+        return ticket
+
+    def release(self, error: str) -> None:
+        """Give up after a failure, for any worker to try again."""
+        self.update(worker=None, error=error, due_at=Now() + RETRY_DELAY)
+
+
+class Ticket(models.Model):
+    """A run's next piece of work. Only the holder of its latest attempt may store a result."""
+
+    run = models.OneToOneField("Run", models.CASCADE, related_name="ticket")
+    queue = models.CharField(max_length=255)
+    rank = models.PositiveIntegerField(default=0)
+    worker = models.ForeignKey(Worker, models.SET_NULL, null=True, blank=True, related_name="tickets")
+    attempt = models.PositiveSmallIntegerField(default=0)
+    forgiven = models.PositiveSmallIntegerField(default=0, help_text="Attempts that a shutdown cut short.")
+    due_at = models.DateTimeField(db_default=Now())
+    error = models.TextField(blank=True, help_text="Why the last attempt failed.")
+
+    objects = TicketQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["rank", "id"]
+        indexes = [models.Index(name="ticket_order", fields=["queue", "rank", "id"])]
+
+    def __str__(self) -> str:
+        return f"run {self.run_id} in {self.queue}"
+
+    @property
+    def position(self) -> int:
+        """How many others go first."""
+        earlier = models.Q(rank__lt=self.rank) | models.Q(rank=self.rank, pk__lt=self.pk)
+        return Ticket.objects.waiting().filter(earlier, queue=self.queue).count()
+
+
+def wake_workers() -> None:
+    """Delivered when the transaction commits."""
+    with connection.cursor() as cursor:
+        cursor.execute(f"NOTIFY {CHANNEL}")

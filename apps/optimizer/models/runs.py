@@ -1,0 +1,259 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar, Self
+
+from django.conf import settings
+from django.contrib.postgres.fields import ArrayField
+from django.core.validators import MaxValueValidator
+from django.db import IntegrityError, models, transaction
+from django.db.models.functions import Now
+from django.utils import timezone
+from django_q.tasks import async_task
+
+from apps.accounts.models import Team, User
+from apps.benchmarks.judge.verdict import Language
+from apps.benchmarks.models import Device, Evaluation, Kernel, TaskRevision
+from apps.benchmarks.models.tasks import TaskScoped
+from apps.memory.content import storable
+from apps.memory.models import audience
+from apps.memory.terms import Memory
+from apps.optimizer.models.queue import LEASE, Ticket, Worker, queue_name
+from apps.optimizer.models.steps import Step, StepStatus, Writer
+
+TASK = "apps.optimizer.tasks.advance"
+MAX_STEPS = 200
+
+
+class RunError(ValueError):
+    """What was asked of a run cannot be done. The message is for the person who asked."""
+
+
+class Kind(models.TextChoices):
+    SEARCH = "search"
+    SUBMISSION = "submission"  # One kernel is judged and confirmed.
+    PREFLIGHT = "preflight"  # The reference is vetted and profiled.
+
+
+class Status(models.TextChoices):
+    QUEUED = "queued"
+    RUNNING = "running"
+    FINISHED = "finished"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class Phase(models.TextChoices):
+    PROFILE = "profile", "Profiling the reference"
+    RECIPES = "recipes", "Applying recipes"
+    WRITE = "write", "Writing kernels"
+    CONFIRM = "confirm", "Confirming the winner"
+    DISTIL = "distil", "Proposing a strategy"
+    DONE = "done", "Done"
+
+
+ACTIVE = (Status.QUEUED, Status.RUNNING)
+NO_SEARCH: dict[str, Any] = {"recipes": False, "max_steps": 0, "model": ""}
+LANGUAGES = {
+    "cuda": (Language.CUDA, Language.TRITON, Language.EXTENSION),
+    "cpu": (Language.CPP, Language.EXTENSION),
+}
+
+
+class RunQuerySet(TaskScoped["Run"]):
+    def active(self) -> Self:
+        return self.filter(status__in=ACTIVE)
+
+    def cancel_abandoned(self) -> None:
+        """A command that was killed could not cancel its runs, and no other worker serves its lane."""
+        alive = Worker.objects.filter(seen_at__gt=Now() - 4 * LEASE).values("lane")
+        for run in self.active().exclude(lane="").exclude(lane__in=alive):
+            run.cancel()
+
+    def start(self, revision: TaskRevision, device: Device, *, model: str | None = None, **options: Any) -> "Run":
+        """Queue a search. `options` are fields of Run; `model` is the hub's own unless given. Raises RunError."""
+        run = Run(revision=revision, device=device, model=default_model() if model is None else model, **options)
+        languages = LANGUAGES[device.kind]
+        run.language = run.language or languages[0]
+        if run.language not in languages:
+            raise RunError(f"{device} runs kernels in {', '.join(languages)}, not in {run.language}.")
+        if run.incumbent and run.incumbent.revision_id != revision.pk:
+            raise RunError("That kernel belongs to another task.")
+        try:
+            with transaction.atomic():
+                run.save()
+                run.enqueue()
+        except IntegrityError:
+            earlier = Run.objects.filter(author=run.author, idempotency_key=run.idempotency_key)
+            if not run.idempotency_key or not earlier:
+                raise
+            if (earlier[0].revision, earlier[0].device) != (revision, device):
+                raise RunError("That idempotency key was used for another task or device.") from None
+            return earlier[0]
+        return run
+
+    def submit(self, kernel: Kernel, device: Device, **options: Any) -> "Run":
+        """Queue one kernel to be judged and confirmed, with no search."""
+        return self.start(kernel.revision, device, kind=Kind.SUBMISSION, incumbent=kernel, **NO_SEARCH, **options)
+
+    def preflight(self, revision: TaskRevision, device: Device, **options: Any) -> "Run":
+        """Queue the reference to be vetted and profiled. The verdict becomes the run's `baseline`."""
+        return self.start(revision, device, kind=Kind.PREFLIGHT, **NO_SEARCH, **options)
+
+
+def default_model() -> str:
+    """This host's LLM, or else one that a worker offers. Empty where there is none."""
+    return settings.LLM_MODEL or next(iter(Worker.objects.online().shared().model_names()), "")
+
+
+class Run(models.Model):
+    """One search on one task and device model. `apps.optimizer.tasks` advances it."""
+
+    task_path: ClassVar[str] = "revision__task__"
+
+    revision = models.ForeignKey(TaskRevision, models.CASCADE, related_name="runs")
+    device = models.ForeignKey(Device, models.PROTECT, related_name="runs")
+    author = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="runs")
+    kind = models.CharField(max_length=12, choices=Kind, default=Kind.SEARCH)
+    idempotency_key = models.CharField(max_length=200, blank=True, help_text="Starting twice with one gives one run.")
+    lane = models.CharField(max_length=32, blank=True, help_text="Set if a command's own workers serve it.")
+
+    incumbent = models.ForeignKey(Kernel, models.CASCADE, null=True, blank=True, related_name="+")
+    recipes = models.BooleanField(default=True, help_text="Try recipes before the writer.")
+    writer = models.CharField(max_length=8, choices=Writer.choices[1:3], default=Writer.LLM)
+    model = models.CharField(max_length=200, blank=True)
+    memory_mode = models.CharField(
+        max_length=12, choices=[(item.value, item.value) for item in Memory], default=Memory.HTAM.value
+    )
+    language = models.CharField(max_length=16, choices=[(item.value, item.value) for item in Language], blank=True)
+    hint = models.TextField(blank=True, max_length=4000, help_text="Goes into every later prompt.")
+    max_steps = models.PositiveSmallIntegerField(default=6, validators=[MaxValueValidator(MAX_STEPS)])
+    max_tokens = models.PositiveIntegerField(null=True, blank=True)
+    max_seconds = models.PositiveIntegerField(null=True, blank=True)
+
+    status = models.CharField(max_length=12, choices=Status, default=Status.QUEUED)
+    phase = models.CharField(max_length=12, choices=Phase, default=Phase.PROFILE)
+    baseline = models.ForeignKey(Evaluation, models.CASCADE, null=True, blank=True, related_name="+")
+    matches = ArrayField(
+        models.BigIntegerField(), null=True, blank=True, help_text="The recipes that fit the best kernel, once known."
+    )
+    result = models.ForeignKey(
+        Evaluation,
+        models.CASCADE,
+        null=True,
+        blank=True,
+        related_name="runs",
+        help_text="The confirming measurement. It has no kernel if the reference is kept.",
+    )
+    tokens = models.PositiveBigIntegerField(default=0)
+    notes = ArrayField(models.TextField(), default=list, blank=True, help_text="What a reader should know.")
+    error = models.TextField(blank=True)
+    created_at = models.DateTimeField(auto_now_add=True)
+    started_at = models.DateTimeField(null=True, blank=True)
+    finished_at = models.DateTimeField(null=True, blank=True)
+
+    objects = RunQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["-id"]
+        indexes = [models.Index(name="run_active", fields=["-id"], condition=models.Q(status__in=ACTIVE))]
+        constraints = [
+            models.UniqueConstraint(
+                name="one_run_per_key", fields=["author", "idempotency_key"], condition=~models.Q(idempotency_key="")
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"run {self.pk}"
+
+    @property
+    def is_active(self) -> bool:
+        return self.status in ACTIVE
+
+    @property
+    def has_writer(self) -> bool:
+        return self.writer == Writer.AGENT or bool(self.model)
+
+    @property
+    def team(self) -> Team | None:
+        """Whose private memory it may use. A run that everyone can read uses none."""
+        return audience(self.revision.task)
+
+    @property
+    def open_step(self) -> Step | None:
+        return self.steps.filter(finished_at=None).first()
+
+    @property
+    def awaited_step(self) -> Step | None:
+        """The step whose prompt waits for an outside agent."""
+        return self.steps.filter(writer=Writer.AGENT, status=StepStatus.WRITING).first() if self.is_active else None
+
+    @property
+    def best_step(self) -> Step | None:
+        """The fastest step that beat its parent, as measured while searching. `result` is the figure that holds."""
+        return self.steps.correct().filter(gain__gt=0, evaluation__speedup__gt=1).first()
+
+    @property
+    def best(self) -> Evaluation | None:
+        step = None if self.result else self.best_step
+        return self.result or (step.evaluation if step else self.baseline)
+
+    @property
+    def queue_position(self) -> int | None:
+        """How many others go first. None unless it waits for a worker."""
+        ticket = Ticket.objects.waiting().filter(run=self).first()
+        return ticket.position if ticket else None
+
+    @property
+    def lacks_worker(self) -> bool:
+        ticket = Ticket.objects.filter(run=self).first()
+        workers = Worker.objects.online().select_related("device")
+        return ticket is not None and all(worker.queue != ticket.queue for worker in workers)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Reload the row, keep others from it, and save it at the end."""
+        with transaction.atomic():
+            self.refresh_from_db(from_queryset=Run.objects.select_for_update(no_key=True))
+            yield
+            self.save()
+
+    def enqueue(self) -> None:
+        """Ask for the next piece of work. A device's queue never waits for a writer."""
+        step = self.open_step
+        writer = step.writer if step and step.status == StepStatus.WRITING else None
+        if writer != Writer.AGENT:
+            device = None if writer == Writer.LLM or self.phase == Phase.DISTIL else self.device
+            async_task(TASK, self.pk, cluster=queue_name(device, self.model, self.lane))
+
+    def end(self, status: Status, error: str = "") -> None:
+        self.status, self.error, self.finished_at = status, error, timezone.now()
+
+    def cancel(self) -> None:
+        """Stop, and keep what was found. Work that is under way is still stored when it ends."""
+        with self.locked():
+            if self.is_active:
+                self.end(Status.CANCELLED)
+                Ticket.objects.waiting().filter(run=self).delete()
+
+    def resume(self, *, lane: str = "") -> None:
+        """Go on from where a cancelled or failed run stopped. Raises RunError."""
+        with self.locked():
+            if self.status not in (Status.CANCELLED, Status.FAILED):
+                raise RunError("Only a cancelled or failed run can be resumed.")
+            self.status, self.error, self.finished_at, self.lane = Status.QUEUED, "", None, lane
+            Ticket.objects.waiting().filter(run=self).delete()
+            if not Ticket.objects.filter(run=self).exists():
+                self.enqueue()
+
+    def add_hint(self, text: str) -> None:
+        with self.locked():
+            self.hint = f"{self.hint}\n{storable(text)}".strip()
+
+    def answer(self, number: int, reply: str) -> None:
+        """Take an outside agent's reply to the prompt of step `number`. Raises RunError."""
+        with self.locked():
+            step = self.awaited_step
+            if not step or step.number != number:
+                raise RunError(f"Step {number} of {self} is not waiting for a reply.")
+            step.receive(storable(reply))
+            self.enqueue()

@@ -1,0 +1,45 @@
+"""What a writer's reply holds. A reply is untrusted text."""
+
+import re
+
+from markdown_it import MarkdownIt
+
+from apps.benchmarks.judge.source import MAX_SOURCE_BYTES, SourceError, check_kernel
+
+_STRATEGY = re.compile(r"^[#*_ \t]*strategy[*_ \t]*:[*_`\"' \t]*([\w-]+)", re.I | re.M)
+# Without HTML blocks, a fence that directly follows a tag is still a fence.
+_MARKDOWN = MarkdownIt("commonmark", {"html": False}).disable("inline")
+
+
+def blocks(reply: str) -> list[str]:
+    """The fenced blocks of the answer, last first, and then the whole answer."""
+    answer = _answer(reply)
+    if len(answer) > MAX_SOURCE_BYTES:
+        raise SourceError(f"The reply has {len(answer):,} characters; the limit is {MAX_SOURCE_BYTES:,}.")
+    return [token.content for token in reversed(_MARKDOWN.parse(answer)) if token.type == "fence"] + [answer]
+
+
+def kernel(reply: str) -> str:
+    """The last block that is a kernel file. Raises SourceError with the fault of the last that was meant as one."""
+    faults = []
+    for block in blocks(reply):
+        if "class ModelNew" in block or "ModelNew =" in block:
+            try:
+                check_kernel(block)
+            except SourceError as error:
+                faults.append(error)
+            else:
+                return block
+    raise faults[0] if faults else SourceError("The reply holds no code that defines `ModelNew`.")
+
+
+def strategy(reply: str) -> str | None:
+    """The strategy that the writer says it applied."""
+    named = _STRATEGY.search(_answer(reply))
+    return named[1].lower().strip("_") if named else None
+
+
+def _answer(reply: str) -> str:
+    """Some servers leave a model's reasoning, drafts included, in front of its answer."""
+    _, closed, answer = reply.partition("</think>")
+    return answer if closed else "" if reply.lstrip().startswith("<think>") else reply

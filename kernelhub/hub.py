@@ -1,0 +1,87 @@
+"""Opens the hub for a command: a running database, Django, the current schema and the shipped memory."""
+
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from kernelhub import paths, postgres
+from kernelhub.commands.shared import BAD_INPUT, FAILED, fail
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+SETUP_LOCK = 0x4B48_0001
+
+
+@contextmanager
+def opened(*, prepare: bool = True) -> Iterator[None]:
+    """Inside, a signal to stop raises KeyboardInterrupt, once. Without `prepare` the schema is left as it is."""
+    from django.db import DatabaseError, connections
+
+    with ExitStack() as stack:
+        # A start that is cut short would leave a server running that nothing stops.
+        received: list[int] = []
+        for number in STOP_SIGNALS:
+            stack.callback(signal.signal, number, signal.signal(number, lambda caught, _: received.append(caught)))
+        try:
+            stack.enter_context(postgres.configured(paths.home()))
+        except (OSError, postgres.PostgresError) as error:
+            fail(f"cannot start the database: {error}", FAILED)
+        for number in STOP_SIGNALS:
+            signal.signal(number, _interrupt)
+        stack.callback(_ignore_signals)
+        if received:
+            raise KeyboardInterrupt
+        _set_up_django()
+        stack.callback(connections.close_all)
+        try:
+            if prepare:
+                prepare_database()
+            yield
+        except DatabaseError as error:
+            fail(f"the database failed: {error}", FAILED)
+
+
+def prepare_database() -> None:
+    """Safe when several commands or hosts start at once."""
+    from django.core.management import call_command
+    from django.db import connection
+    from django.db.migrations.executor import MigrationExecutor
+
+    from apps.memory import library_loader
+
+    with exclusively():
+        migrations = MigrationExecutor(connection)
+        if migrations.migration_plan(migrations.loader.graph.leaf_nodes()):
+            call_command("migrate", verbosity=0, skip_checks=True)
+        library_loader.load()
+
+
+@contextmanager
+def exclusively() -> Iterator[None]:
+    from django.db import connection
+
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_lock(%s)", [SETUP_LOCK])
+        yield  # An exception ends the command, and the lock goes with its connection.
+        cursor.execute("SELECT pg_advisory_unlock(%s)", [SETUP_LOCK])
+
+
+def _set_up_django() -> None:
+    import django
+    from django.core.exceptions import ImproperlyConfigured
+
+    os.environ["DJANGO_SETTINGS_MODULE"] = "kernelhub.settings"
+    try:
+        django.setup()
+    except ImproperlyConfigured as error:
+        fail(str(error), BAD_INPUT)
+
+
+def _interrupt(*_: object) -> None:
+    _ignore_signals()
+    raise KeyboardInterrupt
+
+
+def _ignore_signals() -> None:
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
