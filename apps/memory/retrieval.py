@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from django.db import connection, transaction
-from django.db.models import Exists, F, OuterRef, QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 from django.db.models.expressions import RawSQL
 from pgvector.django import L2Distance
 
@@ -21,7 +21,7 @@ SITUATIONS = 64
 OUTCOMES = 1000
 CANDIDATES = 50
 # With these, a search goes on past rows that a filter removes, and its results come in order.
-INDEXED = {"hnsw.ef_search": "100", "hnsw.iterative_scan": "strict_order", "jit": "off"}
+SETTINGS = {"hnsw.ef_search": "100", "hnsw.iterative_scan": "strict_order", "jit": "off"}
 
 
 class Outcome(NamedTuple):
@@ -61,27 +61,32 @@ class Experience:
 
 
 @contextmanager
-def searching(settings: dict[str, str] = INDEXED) -> Iterator[None]:
+def searching() -> Iterator[None]:
     with transaction.atomic(savepoint=False), connection.cursor() as cursor:
-        calls = ", ".join(["set_config(%s, %s, true)"] * len(settings))
-        cursor.execute(f"SELECT {calls}", [part for pair in settings.items() for part in pair])
+        calls = ", ".join(["set_config(%s, %s, true)"] * len(SETTINGS))
+        cursor.execute(f"SELECT {calls}", [part for pair in SETTINGS.items() for part in pair])
         yield
 
 
-def nearest_outcomes(situation: Situation, team: Team | None) -> list[Outcome]:
-    """The newest evidence of the nearest situations. What this team may not see does not even take up a place."""
-    usable = Evidence.objects.counted().visible_to_team(team)
+def nearest_situations(situation: Situation, team: Team | None) -> dict[int, float]:
+    """The weight of each, heaviest first. One with no evidence that this team may use does not even take a place."""
     near = (
-        StoredSituation.objects.filter(Exists(usable.filter(situation=OuterRef("pk"))))
+        StoredSituation.objects.filter(Exists(_usable(team).filter(situation=OuterRef("pk"))))
         .annotate(distance=L2Distance("vector", situation.vector))
         .order_by("distance")
-        .values_list("id", "distance", F("device__name"), "dtype")[:SITUATIONS]
+        .values_list("id", "distance", "device__name", "dtype")[:SITUATIONS]
     )
     weights = {
         id: scoring.weight(distance, same_device=device == situation.device, same_dtype=dtype == situation.dtype)
-        for id, distance, device, dtype in sorted(near, key=lambda row: (row[1], row[2] != situation.device))
+        for id, distance, device, dtype in near
     }
-    newest = usable.filter(situation_id=RawSQL("near.id", [])).order_by("-id")
+    return dict(sorted(weights.items(), key=lambda item: (-item[1], item[0])))
+
+
+def nearest_outcomes(situation: Situation, team: Team | None) -> list[Outcome]:
+    """The newest evidence of the nearest situations."""
+    weights = nearest_situations(situation, team)
+    newest = _usable(team).filter(situation_id=RawSQL("near.id", [])).order_by("-id")
     sql, params = newest.values_list("id", "direction", "previous", "strategy", "gain")[
         :OUTCOMES
     ].query.sql_with_params()
@@ -99,3 +104,7 @@ def nearest_strategies(situation: Situation, strategies: QuerySet[Strategy]) -> 
     near = strategies.annotate(distance=L2Distance("vector", situation.vector)).order_by("distance")
     rows = near.values_list("id", "slug", "current", "prior", "applies", "distance")[:CANDIDATES]
     return [Candidate(id, slug, current, prior, len(applies), far) for id, slug, current, prior, applies, far in rows]
+
+
+def _usable(team: Team | None) -> QuerySet[Evidence]:
+    return Evidence.objects.counted().visible_to_team(team)

@@ -79,6 +79,14 @@ class Situation:
         return {"bandwidth": self.bandwidth_share, "compute": self.compute_share}.get(resource, 0) >= limit
 
 
+def predicates(situation: Situation) -> Applies:
+    """Where a technique that won in this situation may be expected to apply again."""
+    return Applies(
+        devices=["cuda" if situation.kind == "cuda" else "cpu"],
+        operators=sorted(situation.operators - {Family.ELEMENTWISE, Family.LAYOUT} or situation.operators),
+    )
+
+
 def expected(applies: Applies) -> Vector:
     """The middle of the situations that these predicates allow."""
     bottlenecks = dict.fromkeys(applies.bottlenecks or Bottleneck, 1.0)

@@ -1,4 +1,4 @@
-from apps.memory.models.annotations import Annotation
+from apps.memory.models.annotations import Annotation, waiting_for
 from apps.memory.models.evidence import Evidence, StoredSituation
 from apps.memory.models.graph import Direction, Transition
 from apps.memory.models.review import Event, State, audience
@@ -17,4 +17,5 @@ __all__ = [
     "Strategy",
     "Transition",
     "audience",
+    "waiting_for",
 ]

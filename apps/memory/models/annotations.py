@@ -107,6 +107,12 @@ class Annotation(Reviewed):
         return edited
 
 
+def waiting_for(user: User) -> int:
+    """How many proposals that this person can see are waiting for a reviewer."""
+    proposals = (Revision.objects.visible_to(user), Annotation.objects.visible_to(user))
+    return sum(rows.filter(state=State.PROPOSED).count() for rows in proposals)
+
+
 def lines(kernel: Kernel) -> list[str]:
     return kernel.source.removesuffix("\n").split("\n")
 
