@@ -15,7 +15,7 @@ from apps.benchmarks.judge.verdict import Language
 from apps.benchmarks.models import Device, Evaluation, Kernel, TaskRevision
 from apps.benchmarks.models.tasks import TaskScoped
 from apps.memory.content import storable
-from apps.memory.models import audience
+from apps.memory.models import Revision, audience
 from apps.memory.terms import Memory
 from apps.optimizer.models.queue import LEASE, Ticket, Worker, queue_name
 from apps.optimizer.models.steps import Step, StepStatus, Writer
@@ -144,6 +144,7 @@ class Run(models.Model):
         related_name="runs",
         help_text="The confirming measurement. It has no kernel if the reference is kept.",
     )
+    proposal = models.ForeignKey(Revision, models.SET_NULL, null=True, blank=True, related_name="+")
     tokens = models.PositiveBigIntegerField(default=0)
     notes = ArrayField(models.TextField(), default=list, blank=True, help_text="What a reader should know.")
     error = models.TextField(blank=True)
@@ -172,6 +173,10 @@ class Run(models.Model):
     @property
     def has_writer(self) -> bool:
         return self.writer == Writer.AGENT or bool(self.model)
+
+    @property
+    def is_out_of_tokens(self) -> bool:
+        return self.max_tokens is not None and self.tokens >= self.max_tokens
 
     @property
     def team(self) -> Team | None:
@@ -209,6 +214,16 @@ class Run(models.Model):
         workers = Worker.objects.online().select_related("device")
         return ticket is not None and all(worker.queue != ticket.queue for worker in workers)
 
+    def evaluation_of(self, step: Step | None) -> Evaluation:
+        """Of a judged step or, for None, of the reference."""
+        evaluation = step.evaluation if step else self.baseline
+        assert evaluation, f"{step or 'The reference'} has not been judged."
+        return evaluation
+
+    def note(self, text: str) -> None:
+        if text and text not in self.notes:
+            self.notes.append(text)
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Reload the row, keep others from it, and save it at the end."""
@@ -241,6 +256,8 @@ class Run(models.Model):
             if self.status not in (Status.CANCELLED, Status.FAILED):
                 raise RunError("Only a cancelled or failed run can be resumed.")
             self.status, self.error, self.finished_at, self.lane = Status.QUEUED, "", None, lane
+            if self.baseline and self.baseline.speedup is None:
+                self.baseline = None  # The task was refused, perhaps for want of memory or time.
             Ticket.objects.waiting().filter(run=self).delete()
             if not Ticket.objects.filter(run=self).exists():
                 self.enqueue()
