@@ -13,6 +13,14 @@ function closeMenus(except) {
   for (const menu of document.querySelectorAll(".menu[open]")) if (!menu.contains(except)) menu.open = false;
 }
 
+// The clipboard exists only on HTTPS and loopback. Elsewhere the text is left selected.
+async function copy(input, button) {
+  input.select();
+  if (!navigator.clipboard) return;
+  await navigator.clipboard.writeText(input.value);
+  button.textContent = "Copied";
+}
+
 function showTrouble(text) {
   Object.assign(document.getElementById("offline"), { hidden: !text, textContent: text });
 }
@@ -20,6 +28,7 @@ function showTrouble(text) {
 document.addEventListener("click", ({ target }) => {
   closeMenus(target);
   if (target.closest("[data-switch-theme]")) switchTheme();
+  if (target.dataset.copy) copy(document.getElementById(target.dataset.copy), target);
 });
 
 document.addEventListener("change", ({ target }) => {

@@ -3,7 +3,7 @@ from functools import wraps
 from typing import Any
 
 from django.core.exceptions import PermissionDenied
-from django.http import HttpRequest, HttpResponseBase
+from django.http import HttpRequest, HttpResponseBase, QueryDict
 from django_htmx.middleware import HtmxDetails
 
 from apps.accounts.models import Role, User
@@ -16,6 +16,11 @@ class Request(HttpRequest):
 
     user: User
     htmx: HtmxDetails
+
+
+def submitted(request: HttpRequest) -> QueryDict | None:
+    """The data to bind a form to: none, unless this is a POST."""
+    return request.POST if request.method == "POST" else None
 
 
 def require(user: User, role: Role) -> None:

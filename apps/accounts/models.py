@@ -1,5 +1,15 @@
+import hashlib
+import secrets
+from datetime import datetime, timedelta
+from typing import Self
+
 from django.contrib.auth.models import AbstractUser
-from django.db import models
+from django.db import models, transaction
+from django.urls import reverse
+from django.utils import timezone
+from knox.models import AbstractAuthToken
+
+INVITATION_LIFE = timedelta(days=7)
 
 
 class Role(models.IntegerChoices):
@@ -28,3 +38,93 @@ class User(AbstractUser):
 
     def has_role(self, role: Role) -> bool:
         return self.is_active and self.role >= role
+
+
+class InvitationSpent(Exception):
+    pass
+
+
+def _invitation_expiry() -> datetime:
+    return timezone.now() + INVITATION_LIFE
+
+
+def _digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+class InvitationQuerySet(models.QuerySet["Invitation"]):
+    def open(self) -> Self:
+        """An invitation is only as good as its sender: one by the hub itself lapses once there is an admin."""
+        admins = User.objects.filter(role=Role.ADMIN, is_active=True)
+        backed = models.Q(sender__in=admins) | models.Q(~models.Exists(admins), sender=None)
+        return self.filter(backed, expires_at__gt=timezone.now())
+
+    def with_secret(self, secret: str) -> Self:
+        return self.open().filter(digest=_digest(secret))
+
+    def first_admin_link(self) -> str | None:
+        """The path at which the first admin is created, or None once there is one. Earlier links stop working."""
+        self.filter(sender=None).delete()
+        if User.objects.filter(role=Role.ADMIN, is_active=True).exists():
+            return None
+        return Invitation(role=Role.ADMIN).issue()
+
+
+class Invitation(models.Model):
+    """A link that creates one account. Only a digest of its secret is stored."""
+
+    digest = models.CharField(max_length=64, unique=True)
+    invitee = models.CharField(max_length=150)
+    role = models.PositiveSmallIntegerField(choices=Role, default=Role.ENGINEER)
+    teams = models.ManyToManyField(Team, related_name="+", blank=True)
+    sender = models.ForeignKey(User, models.CASCADE, null=True, blank=True, related_name="+")
+    expires_at = models.DateTimeField(default=_invitation_expiry)
+
+    objects = InvitationQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["-id"]
+
+    def __str__(self) -> str:
+        return self.invitee
+
+    def issue(self) -> str:
+        """Save under a new secret, and return the path that holds it."""
+        secret = secrets.token_urlsafe(32)
+        self.digest = _digest(secret)
+        self.save()
+        return reverse("join", args=[secret])
+
+    @transaction.atomic
+    def admit(self, user: User) -> None:
+        teams = list(self.teams.all())
+        if not Invitation.objects.open().filter(pk=self.pk).delete()[1].get(self._meta.label):
+            raise InvitationSpent
+        user.role = self.role
+        user.save()
+        user.teams.set(teams)
+
+
+class Scope(models.IntegerChoices):
+    """The highest role in which a token acts."""
+
+    READ = Role.VIEWER.value
+    SUBMIT = Role.ENGINEER.value
+    REVIEW = Role.REVIEWER.value
+
+
+class Token(AbstractAuthToken):
+    name = models.CharField(max_length=80)
+    scope = models.PositiveSmallIntegerField(choices=Scope, default=Scope.READ)
+    last_used_at = models.DateTimeField(null=True, blank=True)
+
+    class Meta:
+        ordering = ["-created"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def note_use(self) -> None:
+        now = timezone.now()
+        if not self.last_used_at or now - self.last_used_at > timedelta(minutes=1):
+            Token.objects.filter(pk=self.pk).update(last_used_at=now)

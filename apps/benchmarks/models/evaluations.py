@@ -1,17 +1,23 @@
+from datetime import datetime
 from functools import cached_property
 from typing import ClassVar
 
 import msgspec
-from django.db import models
+from django.db import models, transaction
+from django.urls import reverse
 from django.utils import timezone
 
 from apps.accounts.models import User
 from apps.benchmarks.judge.verdict import Outcome, Verdict
+from apps.benchmarks.models.boards import Board
 from apps.benchmarks.models.devices import Device
 from apps.benchmarks.models.tasks import Kernel, TaskRevision, TaskScoped
 
+DISQUALIFICATION = ["disqualified_at", "disqualified_by", "disqualified_for"]
+
 
 class EvaluationQuerySet(TaskScoped["Evaluation"]):
+    @transaction.atomic
     def record(
         self,
         revision: TaskRevision,
@@ -22,7 +28,7 @@ class EvaluationQuerySet(TaskScoped["Evaluation"]):
         confirmed: bool = False,
     ) -> "Evaluation":
         timing = verdict.timing
-        return self.create(
+        evaluation = Evaluation(
             revision=revision,
             kernel=kernel,
             device=device,
@@ -35,6 +41,13 @@ class EvaluationQuerySet(TaskScoped["Evaluation"]):
             confirmed=confirmed and verdict.verdict == Outcome.CORRECT,
             details=msgspec.to_builtins(verdict),
         )
+        if kernel and (barred := kernel.locked_evaluations().exclude(disqualified_at=None).first()):
+            for field in DISQUALIFICATION:
+                setattr(evaluation, field, getattr(barred, field))
+        evaluation.save()
+        if kernel and evaluation.confirmed:
+            Board.objects.get_or_create(revision=revision, device=device, stack=evaluation.stack)[0].refresh()
+        return evaluation
 
 
 class Evaluation(models.Model):
@@ -61,6 +74,9 @@ class Evaluation(models.Model):
     objects = EvaluationQuerySet.as_manager()
 
     class Meta:
+        indexes = [
+            models.Index(name="confirmed_by_revision", fields=["revision"], condition=models.Q(confirmed=True)),
+        ]
         constraints = [
             models.CheckConstraint(
                 name="timing_only_with_a_pass",
@@ -73,10 +89,35 @@ class Evaluation(models.Model):
     def __str__(self) -> str:
         return f"{self.speedup:.2f}×" if self.speedup else self.verdict
 
+    def get_absolute_url(self) -> str:
+        return reverse("evaluation", args=[self.pk])
+
     @cached_property
     def report(self) -> Verdict:
         return msgspec.convert(self.details, Verdict)
 
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The 95% interval of the speedup."""
+        return self.details["timing"]["low"], self.details["timing"]["high"]
+
+    @property
+    def stale(self) -> bool:
+        return self.stack != self.device.stack
+
     def disqualify(self, reviewer: User, reason: str) -> None:
-        self.disqualified_at, self.disqualified_by, self.disqualified_for = timezone.now(), reviewer, reason
-        self.save(update_fields=["disqualified_at", "disqualified_by", "disqualified_for"])
+        """Strike this kernel from every board, with all its measurements, past and future."""
+        self._rule(timezone.now(), reviewer, reason)
+
+    def reinstate(self) -> None:
+        self._rule(None, None, "")
+
+    @transaction.atomic
+    def _rule(self, moment: datetime | None, reviewer: User | None, reason: str) -> None:
+        # Saved one by one, because the memory withdraws evidence when it sees an evaluation saved.
+        for entry in self.kernel.locked_evaluations() if self.kernel else [self]:
+            entry.disqualified_at, entry.disqualified_by, entry.disqualified_for = moment, reviewer, reason
+            entry.save(update_fields=DISQUALIFICATION)
+        self.refresh_from_db(fields=DISQUALIFICATION)
+        for board in self.revision.boards.order_by("id"):
+            board.refresh()

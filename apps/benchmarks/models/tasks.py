@@ -1,11 +1,15 @@
 import hashlib
-from typing import ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Self, TypeVar
 
 from django.db import models, transaction
+from django.urls import reverse
 
-from apps.accounts.models import Team, User
+from apps.accounts.models import Role, Team, User
 from apps.benchmarks.judge import source as sources
 from apps.benchmarks.judge.verdict import Job, Language, Mode, Precision
+
+if TYPE_CHECKING:
+    from apps.benchmarks.models.evaluations import Evaluation
 
 M = TypeVar("M", bound=models.Model)
 
@@ -57,6 +61,21 @@ class Task(models.Model):
     def __str__(self) -> str:
         return self.name
 
+    def get_absolute_url(self) -> str:
+        return reverse("task", args=[self.pk])
+
+    @property
+    def private(self) -> bool:
+        return self.visibility == Visibility.TEAM
+
+    def managed_by(self, user: User) -> bool:
+        """Whether this person may rename the task, revise it and change who sees it."""
+        if not user.has_role(Role.ENGINEER):
+            return False
+        if self.team_id:
+            return user.teams.filter(pk=self.team_id).exists() or (not self.private and user.has_role(Role.ADMIN))
+        return self.author_id in (None, user.pk) or user.has_role(Role.ADMIN)
+
     def revise(
         self,
         source: str,
@@ -98,6 +117,9 @@ class TaskRevision(models.Model):
     def __str__(self) -> str:
         return f"{self.task} r{self.number}"
 
+    def get_absolute_url(self) -> str:
+        return reverse("revision", args=[self.task_id, self.number])
+
     def add_kernel(self, source: str, *, parent: "Kernel | None" = None, author: User | None = None) -> "Kernel":
         """The kernel with this source, which keeps its first parent and author if it is already known."""
         details = {"source": source, "language": sources.language(source), "parent": parent, "author": author}
@@ -135,3 +157,11 @@ class Kernel(models.Model):
 
     def __str__(self) -> str:
         return self.digest[:10]
+
+    def get_absolute_url(self) -> str:
+        return reverse("kernel", args=[self.pk])
+
+    def locked_evaluations(self) -> models.QuerySet["Evaluation"]:
+        """Its evaluations. No other transaction can add or disqualify one until this one ends."""
+        Kernel.objects.select_for_update(no_key=True).values("pk").get(pk=self.pk)
+        return self.evaluations.all()

@@ -1,0 +1,38 @@
+"""The settings of sign-in and of the REST API. `kernelhub.settings` takes them all in."""
+
+import environ
+
+from kernelhub import paths
+
+_env = environ.Env()
+
+DOOR_APPS = ["allauth", "allauth.account", "django_filters", "drf_spectacular", "knox", "rest_framework"]
+
+AUTHENTICATION_BACKENDS = ["allauth.account.auth_backends.AuthenticationBackend"]
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator", "OPTIONS": {"min_length": 10}},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+    {"NAME": "django.contrib.auth.password_validation.UserAttributeSimilarityValidator"},
+]
+LOGIN_URL = "account_login"
+LOGIN_REDIRECT_URL = "home"
+# Browsers share cookies between the ports of one host, so Django's default names would clash with other apps'.
+SESSION_COOKIE_NAME = "kernelhub_session"
+CSRF_COOKIE_NAME = "kernelhub_csrf"
+
+ACCOUNT_ADAPTER = "apps.accounts.adapter.AccountAdapter"
+ACCOUNT_EMAIL_VERIFICATION = "none"
+ACCOUNT_LOGOUT_REDIRECT_URL = LOGIN_URL
+ACCOUNT_SESSION_REMEMBER = True
+ALLAUTH_TRUSTED_PROXY_COUNT = _env.int("KERNELHUB_PROXIES", default=0)
+# Failed sign-ins are counted here, where all web processes of a host see them.
+CACHES = {
+    "default": {
+        "BACKEND": "django.core.cache.backends.filebased.FileBasedCache",
+        "LOCATION": paths.home() / "web-cache",
+        "OPTIONS": {"MAX_ENTRIES": 10_000},
+    }
+}
+
+KNOX_TOKEN_MODEL = "accounts.Token"
+REST_KNOX = {"AUTH_HEADER_PREFIX": "Bearer", "TOKEN_PREFIX": "kh_"}

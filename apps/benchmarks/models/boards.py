@@ -1,0 +1,136 @@
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
+
+from django.db import models, transaction
+from django.db.models.functions import Exp, Ln
+from django.urls import reverse
+
+from apps.accounts.models import User
+from apps.benchmarks.models.devices import Device
+from apps.benchmarks.models.tasks import TaskRevision, TaskScoped
+
+if TYPE_CHECKING:
+    from apps.benchmarks.models.evaluations import Evaluation, EvaluationQuerySet
+
+
+class Place(NamedTuple):
+    rank: int
+    tied: bool
+    evaluation: "Evaluation"
+
+
+def places(evaluations: Iterable["Evaluation"]) -> list[Place]:
+    """Fastest first. A kernel ties with the fastest of its group when their 95% intervals overlap.
+
+    Within a tie the earlier kernel stands first, so that noise cannot take a record from its holder.
+    """
+    groups: list[list[Evaluation]] = []
+    for evaluation in sorted(evaluations, key=lambda evaluation: -(evaluation.speedup or 0)):
+        if groups and evaluation.interval[1] >= groups[-1][0].interval[0]:
+            groups[-1].append(evaluation)
+        else:
+            groups.append([evaluation])
+    ranked: list[Place] = []
+    for group in groups:
+        rank = len(ranked) + 1
+        ranked += [
+            Place(rank, len(group) > 1, entry) for entry in sorted(group, key=lambda entry: entry.kernel_id or 0)
+        ]
+    return ranked
+
+
+def geomean(field: str) -> Exp:
+    return Exp(models.Avg(Ln(field)))
+
+
+class BoardQuerySet(TaskScoped["Board"]):
+    def held(self) -> Self:
+        return self.filter(record__isnull=False)
+
+    def current(self) -> Self:
+        return self.filter(stack=models.F("device__stack"))
+
+    def outdated(self) -> Self:
+        """Measured on software that the device no longer runs, and not yet on the software that it does."""
+        successors = Board.objects.current().filter(
+            revision=models.OuterRef("revision"), device=models.OuterRef("device")
+        )
+        return self.held().exclude(stack=models.F("device__stack")).exclude(models.Exists(successors))
+
+    def standings(self, name: str) -> models.QuerySet:
+        """The records grouped by the field `name`, those who hold the most first."""
+        return (
+            self.held()
+            .values(name=models.F(name))
+            .annotate(
+                records=models.Count("*"),
+                geomean=geomean("speedup"),
+                geomean_vs_compile=geomean("speedup_vs_compile"),
+                best=models.Max("speedup"),
+            )
+            .order_by("-records", "-geomean", "name")
+        )
+
+
+class Board(models.Model):
+    """The contest on one task revision, device model and software stack. `refresh` copies its record here."""
+
+    task_path: ClassVar[str] = "revision__task__"
+
+    revision = models.ForeignKey(TaskRevision, models.CASCADE, related_name="boards")
+    device = models.ForeignKey(Device, models.PROTECT, related_name="boards")
+    stack = models.CharField(max_length=200)
+    record = models.OneToOneField("Evaluation", models.SET_NULL, null=True, blank=True, related_name="record_of")
+    holder = models.ForeignKey(User, models.SET_NULL, null=True, blank=True, related_name="+")
+    speedup = models.FloatField(null=True, blank=True)
+    speedup_vs_compile = models.FloatField(null=True, blank=True)
+    entries = models.PositiveIntegerField(default=0)
+    set_at = models.DateTimeField(null=True, blank=True, db_index=True)
+
+    objects = BoardQuerySet.as_manager()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(name="one_board_per_contest", fields=["revision", "device", "stack"])]
+
+    def __str__(self) -> str:
+        return f"{self.revision} on {self.device}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("board", args=[self.pk])
+
+    @property
+    def stale(self) -> bool:
+        return self.stack != self.device.stack
+
+    def measurements(self) -> "EvaluationQuerySet":
+        """Every confirmed measurement of a kernel, oldest first."""
+        confirmed = self.revision.evaluations.filter(confirmed=True, kernel__isnull=False)
+        here = confirmed.filter(device=self.device_id, stack=self.stack)
+        return here.select_related("kernel__author", "disqualified_by").defer("kernel__source").order_by("id")
+
+    def ranking(self) -> list[Place]:
+        """Each kernel's newest measurement counts, not its luckiest."""
+        newest = {entry.kernel_id: entry for entry in self.measurements().filter(disqualified_at=None)}
+        return places(newest.values())
+
+    def history(self) -> list["Evaluation"]:
+        """The measurements that beat the record of their day by more than noise, newest first."""
+        records: list[Evaluation] = []
+        for entry in self.measurements().filter(disqualified_at=None):
+            if not records or (
+                entry.kernel_id != records[-1].kernel_id and entry.interval[0] > records[-1].interval[1]
+            ):
+                records.append(entry)
+        return records[::-1]
+
+    @transaction.atomic
+    def refresh(self) -> None:
+        Board.objects.select_for_update().get(pk=self.pk)
+        ranking = self.ranking()
+        self.entries = len(ranking)
+        self.record = record = ranking[0].evaluation if ranking else None
+        self.holder = record.kernel.author if record and record.kernel else None
+        self.speedup, self.speedup_vs_compile, self.set_at = (
+            (record.speedup, record.speedup_vs_compile, record.created_at) if record else (None, None, None)
+        )
+        self.save()
