@@ -2,7 +2,7 @@
 
 import typer
 
-from kernelhub.commands import judge
+from kernelhub.commands import judge, search, serve
 
 app = typer.Typer(
     help="Turn PyTorch modules into judged, faster kernels.",
@@ -12,7 +12,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.callback()(lambda: None)
-app.command()(judge.judge)
+for command in (serve.up, search.optimize, search.bench, judge.judge, serve.worker):
+    app.command()(command)
 
 
 def main() -> None:

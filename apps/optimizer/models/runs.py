@@ -8,6 +8,7 @@ from django.core.validators import MaxValueValidator
 from django.db import IntegrityError, models, transaction
 from django.db.models.functions import Now
 from django.utils import timezone
+from django.utils.text import Truncator
 from django_q.tasks import async_task
 
 from apps.accounts.models import Team, User
@@ -22,6 +23,7 @@ from apps.optimizer.models.steps import Step, StepStatus, Writer
 
 TASK = "apps.optimizer.tasks.advance"
 MAX_STEPS = 200
+NOTE_CHARACTERS = 1000
 
 
 class RunError(ValueError):
@@ -221,6 +223,7 @@ class Run(models.Model):
         return evaluation
 
     def note(self, text: str) -> None:
+        text = Truncator(text).chars(NOTE_CHARACTERS)
         if text and text not in self.notes:
             self.notes.append(text)
 

@@ -32,7 +32,8 @@ class StepQuerySet(TaskScoped["Step"]):
     def correct(self) -> "StepQuerySet":
         """Those whose kernel passed and still stands, fastest first."""
         passed = self.filter(status=StepStatus.JUDGED, evaluation__verdict=Outcome.CORRECT)
-        return passed.filter(evaluation__disqualified_at=None).order_by("-evaluation__speedup", "number")
+        standing = passed.filter(evaluation__disqualified_at=None).exclude(confirmation__verdict=Outcome.REJECTED)
+        return standing.order_by("-evaluation__speedup", "number")
 
 
 class Step(models.Model):

@@ -1,0 +1,170 @@
+"""What a run does next. Planning is quick, and shares a transaction with the result that it follows."""
+
+import random
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import replace
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from apps.benchmarks.judge.verdict import Language, Outcome
+from apps.memory.advice import Advice, advise
+from apps.memory.models import Strategy
+from apps.memory.situation import Situation
+from apps.optimizer import distilling, prompts
+from apps.optimizer.models import Kind, Phase, Run, Status, Step, StepStatus, Writer
+
+MAX_RECIPE_STEPS = 16
+TRIES_PER_RECIPE = 2
+UNANSWERED_IN_A_ROW = 3
+NEAR_THE_LIMIT = 0.95
+
+
+def plan(run: Run) -> None:
+    """Move on through the phases until one has work to do."""
+    phases = {
+        Phase.PROFILE: _plan_profile,
+        Phase.RECIPES: _plan_recipe,
+        Phase.WRITE: _plan_writing,
+        Phase.CONFIRM: lambda run: run.result is None and run.kind != Kind.PREFLIGHT,
+        Phase.DISTIL: lambda run: distilling.candidate(run) is not None,
+    }
+    while run.phase != Phase.DONE:
+        if run.open_step or phases[Phase(run.phase)](run):
+            return
+        run.phase = Phase.values[Phase.values.index(run.phase) + 1]
+    run.end(Status.FINISHED)
+
+
+def recipe_parent(run: Run) -> Step | None:
+    """Recipes rewrite the task's graph, so they can build only on what recipes made."""
+    return run.steps.correct().filter(writer=Writer.RECIPE, gain__gt=0).first()
+
+
+def open_recipes(run: Run, parent: Step | None) -> QuerySet[Strategy]:
+    """A recipe that was correct but no faster gets a second try, on a faster parent. Any other gets one."""
+    steps = [(step.strategy.strategy_id, step) for step in run.steps.filter(writer=Writer.RECIPE) if step.strategy]
+    tries = Counter(strategy for strategy, _ in steps)
+    spent = [
+        strategy
+        for strategy, step in steps
+        if step.parent == parent or step.verdict != Outcome.CORRECT or tries[strategy] >= TRIES_PER_RECIPE
+    ]
+    usable = Strategy.objects.promoted(run.team).applicable(_situation(run, parent)).filter(has_recipe=True)
+    return usable.exclude(pk__in=[*spent, *_strategies(parent.lineage if parent else [])]).select_related("current")
+
+
+def advice_for(step: Step) -> Advice | None:
+    """The advice that a step was given, as memory words it now."""
+    offered = Strategy.objects.filter(revisions__in=step.offered).values_list("pk", flat=True)
+    return _advise(step.run, step.parent, Language(step.run.language), among=list(offered)) if step.offered else None
+
+
+def _plan_profile(run: Run) -> bool:
+    if run.baseline and run.incumbent and not run.steps.exists():
+        _add_step(run, Writer.PERSON, None, kernel=run.incumbent, status=StepStatus.JUDGING)
+        return True
+    return run.baseline is None
+
+
+def _plan_recipe(run: Run) -> bool:
+    done = run.steps.filter(writer=Writer.RECIPE)
+    if not run.recipes or done.count() >= MAX_RECIPE_STEPS or _out_of_time(run):
+        return False
+    if run.matches is None:
+        return True
+    parent = recipe_parent(run)
+    left = list(open_recipes(run, parent).filter(pk__in=run.matches).order_by("slug"))
+    tried = _strategies(done)
+    if not (choices := [strategy for strategy in left if strategy.pk not in tried] or left):
+        return False
+    if advice := _advise(run, parent, None, among=[strategy.pk for strategy in choices]):
+        _add_step(run, Writer.RECIPE, parent, advice)
+    else:
+        chosen = random.Random(run.pk).choice(choices)  # With no memory, the order is left to chance.
+        _add_step(run, Writer.RECIPE, parent, direction=chosen.direction, strategy=chosen.current)
+    return True
+
+
+def _plan_writing(run: Run) -> bool:
+    written = list(run.steps.filter(writer=run.writer))
+    parent = run.steps.correct().filter(gain__gt=0).first() or run.steps.correct().filter(writer=Writer.PERSON).first()
+    if len(written) >= run.max_steps or _out_of_time(run):
+        return False
+    if reason := _reason_to_stop(run, written, parent):
+        run.note(reason)
+        return False
+    last = written[-1] if written else None
+    if last and last.status == StepStatus.JUDGED and last.verdict == Outcome.REJECTED and not last.repairs:
+        same = {name: getattr(last, name) for name in ("direction", "strategy", "offered", "terms")}
+        step = _add_step(run, run.writer, last.parent, repairs=last, **same)
+        advice = advice_for(step)
+    else:
+        siblings = [step for step in run.steps.filter(parent=parent) if step.writer == run.writer and step.kernel_id]
+        tried = _strategies([*siblings, *(parent.lineage if parent else [])])
+        advice = _advise(run, parent, Language(run.language), tried=tried)
+        step = _add_step(run, run.writer, parent, advice)
+    step.prompt = prompts.for_step(step, advice)
+    step.save()
+    return True
+
+
+def _reason_to_stop(run: Run, written: list[Step], parent: Step | None) -> str:
+    if not run.has_writer:
+        return "No LLM is configured, so this run used recipes alone."
+    if run.is_out_of_tokens:
+        return f"The budget of {run.max_tokens:,} tokens is spent."
+    if [step.status for step in written[-UNANSWERED_IN_A_ROW:]] == [StepStatus.UNANSWERED] * UNANSWERED_IN_A_ROW:
+        return f"The LLM failed {UNANSWERED_IN_A_ROW} times in a row. {written[-1].error}"
+    # Arithmetic can be saved by algebra, and a CPU's caches outrun its memory. Only a GPU's traffic is a true limit.
+    if run.device.kind == "cuda" and (share := _situation(run, parent).bandwidth_share) >= NEAR_THE_LIMIT:
+        return f"Stopped early: the inputs, weights and outputs alone take {share:.0%} of the device's bandwidth."
+    return ""
+
+
+def _out_of_time(run: Run) -> bool:
+    elapsed = (timezone.now() - (run.started_at or timezone.now())).total_seconds()
+    if run.max_seconds is None or elapsed < run.max_seconds:
+        return False
+    run.note(f"The budget of {run.max_seconds:,} seconds is spent.")
+    return True
+
+
+def _advise(
+    run: Run,
+    parent: Step | None,
+    language: Language | None,
+    *,
+    tried: Collection[int] = (),
+    among: Collection[int] | None = None,
+) -> Advice | None:
+    situation = _situation(run, parent)
+    history = [
+        (step.direction_id, step.gain or 0.0) for step in (parent.lineage if parent else []) if step.direction_id
+    ]
+    return advise(
+        replace(situation, language=language or situation.language),
+        history,
+        team=run.team,
+        mode=run.memory_mode,
+        tried=tried,
+        among=among,
+        task=run.revision.task,
+    )
+
+
+def _situation(run: Run, parent: Step | None) -> Situation:
+    return Situation.of(run.evaluation_of(parent).report)
+
+
+def _strategies(steps: Collection[Step] | QuerySet[Step]) -> set[int]:
+    return {step.strategy.strategy_id for step in steps if step.strategy}
+
+
+def _add_step(run: Run, writer: str, parent: Step | None, advice: Advice | None = None, **fields: object) -> Step:
+    if advice:
+        offered = [revision.pk for revision in advice.strategies]
+        fields |= {"direction": advice.direction, "strategy": advice.strategies[0]}
+        fields |= {"offered": offered, "terms": advice.terms}
+    return run.steps.create(number=run.steps.count() + 1, writer=writer, parent=parent, **fields)

@@ -1,0 +1,167 @@
+"""Runs as plain values, for JSON and for a terminal."""
+
+import re
+from statistics import geometric_mean, median
+from typing import Self
+
+from msgspec import Struct
+
+from apps.benchmarks.judge.verdict import Outcome
+from apps.optimizer.models import Run, Step
+
+KEEP_THE_REFERENCE = "\n\nclass ModelNew(Model):\n    pass\n"
+
+
+class StepReport(Struct, frozen=True):
+    number: int
+    parent: int | None
+    writer: str
+    direction: str | None
+    strategy: str | None
+    verdict: str | None
+    speedup: float | None
+    reason: str
+    seconds: float | None
+
+    @classmethod
+    def of(cls, step: Step) -> Self:
+        return cls(
+            number=step.number,
+            parent=step.parent.number if step.parent else None,
+            writer=step.writer,
+            direction=step.direction_id,
+            strategy=step.strategy.strategy.slug if step.strategy else None,
+            verdict=step.verdict,
+            speedup=step.speedup,
+            reason=step.reason,
+            seconds=(step.finished_at - step.created_at).total_seconds() if step.finished_at else None,
+        )
+
+    def summary(self) -> str:
+        move = " / ".join(filter(None, (self.direction, self.strategy))) or "no advice"
+        outcome = f"{self.speedup:.2f}×" if self.speedup else f"{self.verdict}: {' '.join(self.reason.split())[:300]}"
+        return f"Step {self.number} ({self.writer}; {move}): {outcome}"
+
+
+class RunReport(Struct, frozen=True):
+    run: int
+    task: str
+    suite: str
+    status: str
+    refused: bool  # The judge would not accept the task.
+    error: str
+    device: str
+    stack: str
+    speedup: float | None  # Confirmed. 1 where the reference is kept.
+    speedup_vs_compile: float | None
+    language: str | None  # None where the reference is kept.
+    own_share: float | None
+    tokens: int
+    seconds: float
+    notes: list[str]
+    steps: list[StepReport]
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        result = run.result
+        profile = result.report.profile if result else None
+        return cls(
+            run=run.pk,
+            task=run.revision.task.name,
+            suite=run.revision.task.suite,
+            status=run.status,
+            refused=bool(run.baseline and run.baseline.verdict != Outcome.CORRECT),
+            error=run.error,
+            device=run.device.name,
+            stack=result.stack if result else run.device.stack,
+            speedup=result.speedup if result else None,
+            speedup_vs_compile=result.speedup_vs_compile if result else None,
+            language=result.kernel.language if result and result.kernel else None,
+            own_share=profile.own_share if profile else None,
+            tokens=run.tokens,
+            seconds=(run.finished_at - run.started_at).total_seconds() if run.finished_at and run.started_at else 0.0,
+            notes=run.notes,
+            steps=[StepReport.of(step) for step in run.steps.all()],
+        )
+
+    def summary(self) -> str:
+        if self.speedup is None:
+            return f"Run {self.run}: {self.status}"
+        winner = f"{self.language} kernel, {self.own_share or 0:.0%} of its time in its own code"
+        return (
+            f"Run {self.run}: {_times(self.speedup)} eager, {_times(self.speedup_vs_compile)} torch.compile, "
+            f"on {self.device}\n  {winner if self.language else 'keep the reference'}; "
+            f"{len(self.steps)} steps, {self.tokens:,} tokens, {self.seconds:.0f} s"
+        )
+
+
+class Figures(Struct, frozen=True):
+    """A task with no confirmed result counts as 1. One that torch.compile cannot run is left out of that mean."""
+
+    count: int
+    geomean: float | None
+    median: float | None
+    geomean_vs_compile: float | None
+    median_vs_compile: float | None
+    count_vs_compile: int
+
+    @classmethod
+    def of(cls, runs: list[RunReport]) -> Self:
+        eager = [run.speedup or 1.0 for run in runs]
+        compiled = [run.speedup_vs_compile for run in runs if run.speedup_vs_compile]
+        return cls(len(eager), *_middles(eager), *_middles(compiled), len(compiled))
+
+    def summary(self) -> str:
+        return (
+            f"{self.count} tasks: geomean {_times(self.geomean)} eager (median {_times(self.median)}), "
+            f"{_times(self.geomean_vs_compile)} torch.compile "
+            f"(median {_times(self.median_vs_compile)}, over {self.count_vs_compile})"
+        )
+
+
+class BenchReport(Struct, frozen=True):
+    tasks: list[RunReport]
+    refused: dict[str, str]  # Reasons by file. These are in no figure.
+    geomean: float | None
+    median: float | None
+    geomean_vs_compile: float | None
+    suites: dict[str, Figures]
+
+    @classmethod
+    def of(cls, runs: list[RunReport], refused: dict[str, str]) -> Self:
+        whole, names = Figures.of(runs), sorted({run.suite for run in runs})
+        suites = {name: Figures.of([run for run in runs if run.suite == name]) for name in names}
+        return cls(runs, refused, whole.geomean, whole.median, whole.geomean_vs_compile, suites)
+
+    def summary(self) -> str:
+        lines = [f"{'Task':<56} {'Eager':>8} {'Compile':>8} {'Steps':>6} {'Tokens':>9} {'Minutes':>8}"]
+        lines += [
+            f"{f'{run.suite}/{run.task}':<56.56} {_times(run.speedup):>8} {_times(run.speedup_vs_compile):>8} "
+            f"{len(run.steps):>6} {run.tokens:>9,} {run.seconds / 60:>8.1f}"
+            for run in self.tasks
+        ]
+        lines += ["", *(f"Refused {file}: {' '.join(reason.split())[:300]}" for file, reason in self.refused.items())]
+        if len(self.suites) > 1:
+            lines += [f"{name}, {figures.summary()}" for name, figures in self.suites.items()]
+        lines += [Figures.of(self.tasks).summary(), *sorted({f"{run.device}; {run.stack}" for run in self.tasks})]
+        return printable("\n".join(lines))
+
+
+def best_source(run: Run) -> str | None:
+    """Always a kernel file, so that whatever uses it needs no special case for a reference that is kept."""
+    if run.result is None:
+        return None
+    return run.result.kernel.source if run.result.kernel else run.revision.source + KEEP_THE_REFERENCE
+
+
+def printable(text: str) -> str:
+    """Reasons quote untrusted code, which must not steer a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
+
+
+def _middles(values: list[float]) -> tuple[float | None, float | None]:
+    return (geometric_mean(values), median(values)) if values else (None, None)
+
+
+def _times(ratio: float | None) -> str:
+    return f"{ratio:.2f}×" if ratio else "n/a"

@@ -1,0 +1,142 @@
+"""`kernelhub optimize` and `kernelhub bench`: runs that are started and followed from the command line."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+
+from apps.benchmarks.judge import source as sources
+from apps.benchmarks.judge.verdict import Language, Mode, Precision
+from apps.memory.terms import Memory
+from kernelhub.commands import shared
+
+StepsOption = Annotated[int, typer.Option(min=0, max=200, help="The most steps that an LLM or an agent writes.")]
+MemoryOption = Annotated[Memory, typer.Option(help="How memory is used.")]
+LanguageOption = Annotated[
+    Language | None, typer.Option(help="What the writer is asked for. By default cuda on a GPU, cpp on a CPU.")
+]
+RecipesOption = Annotated[bool, typer.Option(help="Try recipes first.")]
+TokensOption = Annotated[int | None, typer.Option(min=1, max=2**31 - 1, help="Start no step past this many tokens.")]
+SecondsOption = Annotated[int | None, typer.Option(min=1, max=2**31 - 1, help="Start no step past this many seconds.")]
+AgentOption = Annotated[
+    Path | None,
+    typer.Option(file_okay=False, help="Ask no LLM: put each prompt in this folder, and wait there for its reply."),
+]
+
+
+def optimize(
+    task: Annotated[Path, typer.Argument(help="A file that defines Model and get_inputs.")],
+    steps: StepsOption = 6,
+    out: Annotated[Path | None, typer.Option(dir_okay=False, help="Write the best kernel to this file.")] = None,
+    device: shared.DeviceOption = None,
+    precision: shared.PrecisionOption = Precision.STANDARD,
+    mode: shared.ModeOption = Mode.EVAL,
+    gradients: shared.GradientsOption = False,
+    memory: MemoryOption = Memory.HTAM,
+    language: LanguageOption = None,
+    recipes: RecipesOption = True,
+    start: Annotated[Path | None, typer.Option("--from", help="A kernel file to continue from.")] = None,
+    hint: Annotated[str, typer.Option(help="Text for every prompt.")] = "",
+    max_tokens: TokensOption = None,
+    max_seconds: SecondsOption = None,
+    agent: AgentOption = None,
+    as_json: shared.JsonOption = False,
+) -> None:
+    """Search for a faster kernel for one task."""
+    from kernelhub import hub
+
+    source = _read(task, sources.check_task)
+    incumbent = _read(start, sources.check_kernel) if start else None
+    _check_out(out, task)
+    _make_folder(agent)
+    with hub.opened():
+        from apps.optimizer import reports
+        from kernelhub import following
+
+        search = following.Search(steps, memory, language, recipes, max_tokens, max_seconds, agent)
+        with following.crew(device, search, slots=1) as crew:
+            revision = following.store(task, source, precision, mode, gradients)
+            kernel = revision.add_kernel(incumbent) if incumbent else None
+            run = crew.start(revision, incumbent=kernel, hint=hint)
+            while crew.runs:
+                crew.watch()
+        report, best = reports.RunReport.of(run), reports.best_source(run)
+    typer.echo(msgspec.json.encode(report) if as_json else report.summary())
+    if out and best:
+        try:
+            out.write_text(best, encoding="utf-8")
+        except OSError as error:
+            shared.fail(f"cannot write {out}: {error.strerror}. The kernel is stored with run {run.pk}.", shared.FAILED)
+    if best is None:
+        status = shared.BAD_INPUT if report.refused else shared.FAILED
+        shared.fail(reports.printable(report.error) or f"{run} was cancelled.", status)
+
+
+def bench(
+    paths: Annotated[list[Path], typer.Argument(exists=True, help="Task files, or folders of them.")],
+    steps: StepsOption = 6,
+    device: shared.DeviceOption = None,
+    precision: shared.PrecisionOption = Precision.STANDARD,
+    mode: shared.ModeOption = Mode.EVAL,
+    gradients: shared.GradientsOption = False,
+    memory: MemoryOption = Memory.HTAM,
+    language: LanguageOption = None,
+    recipes: RecipesOption = True,
+    max_tokens: TokensOption = None,
+    max_seconds: SecondsOption = None,
+    agent: AgentOption = None,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, max=32, help="Runs at work at once. By default, as the cores allow.")
+    ] = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Start every run anew, rather than resume.")] = False,
+    out: Annotated[
+        Path | None, typer.Option(file_okay=False, help="Write each task's report and kernel here as it ends.")
+    ] = None,
+    as_json: shared.JsonOption = False,
+) -> None:
+    """Optimize many tasks and report their speedups. Run it again to resume."""
+    from kernelhub import hub
+
+    found = (file for path in paths for file in (sorted(path.rglob("*.py")) if path.is_dir() else [path]))
+    if not (files := list(dict.fromkeys(file.resolve() for file in found))):
+        shared.fail("those folders hold no .py file.")
+    _make_folder(agent)
+    _make_folder(out)
+    with hub.opened():
+        from kernelhub import benching, following
+
+        search = following.Search(steps, memory, language, recipes, max_tokens, max_seconds, agent)
+        with following.crew(device, search, slots=jobs) as crew:
+            report = benching.Bench(crew, precision, mode, gradients, fresh, out).run(files)
+    typer.echo(msgspec.json.encode(report) if as_json else report.summary())
+    if report.geomean is None:
+        shared.fail("the judge refused every task.")
+    if unfinished := [task.task for task in report.tasks if task.status != "finished"]:
+        shared.fail(f"these did not finish, and count as 1.0: {', '.join(unfinished)}", shared.FAILED)
+
+
+def _read(path: Path, check: Callable[[str], None]) -> str:
+    source = shared.read_source(path)
+    try:
+        check(source)
+    except sources.SourceError as error:
+        shared.fail(f"{path}: {error}")
+    return source
+
+
+def _check_out(out: Path | None, task: Path) -> None:
+    if out and not (out.parent.is_dir() and os.access(out if out.exists() else out.parent, os.W_OK)):
+        shared.fail(f"cannot write {out}: its folder does not exist, or you may not write there.")
+    if out and out.exists() and out.samefile(task):
+        shared.fail(f"--out would overwrite the task, {task}.")
+
+
+def _make_folder(folder: Path | None) -> None:
+    try:
+        if folder:
+            folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        shared.fail(f"cannot make the folder {folder}: {error.strerror}")

@@ -1,0 +1,84 @@
+"""`kernelhub up` and `kernelhub worker`: the commands that run until they are stopped."""
+
+import logging
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+
+from kernelhub.commands import shared
+
+if TYPE_CHECKING:
+    from kernelhub.host import Host
+
+SlotsOption = Annotated[
+    int | None, typer.Option(min=1, max=32, help="Runs at once on each device. By default, as the cores allow.")
+]
+
+
+def up(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    bind: Annotated[str, typer.Option(help="The IPv4 address to listen on.")] = "127.0.0.1",
+    slots: SlotsOption = None,
+) -> None:
+    """Run the whole hub: database, web app and workers."""
+    try:
+        listener = socket.create_server((bind, port))
+    except OSError as error:
+        shared.fail(f"cannot listen on {bind}:{port}: {error.strerror}. Choose another with --port.", shared.FAILED)
+    with listener, _workers(slots) as host:
+        from apps.accounts.models import Invitation
+        from kernelhub import web
+
+        host.supervisor.add("The web server", lambda: partial(web.serve, listener))
+        address = f"http://{'127.0.0.1' if bind == '0.0.0.0' else bind}:{listener.getsockname()[1]}"
+        typer.echo(f"KernelHub is running at {address}/ (Ctrl-C stops it)")
+        if link := Invitation.objects.first_admin_link():
+            typer.echo(f"Create the first admin with this one-time link: {address}{link}")
+        _tend(host)
+
+
+def worker(slots: SlotsOption = None) -> None:
+    """Serve this host's devices to the hub at DATABASE_URL."""
+    with _workers(slots) as host:
+        typer.echo("The workers are running (Ctrl-C stops them)")
+        _tend(host)
+
+
+@contextmanager
+def _workers(slots: int | None) -> Iterator["Host"]:
+    from apps.benchmarks.judge.client import JudgeError
+    from kernelhub import hub
+
+    with suppress(KeyboardInterrupt), hub.opened():
+        from django.conf import settings
+
+        from apps.optimizer.tasks import judge
+        from kernelhub.host import running
+
+        logging.getLogger("apps").setLevel(logging.INFO)
+        with running() as host:
+            try:
+                devices = judge().devices
+            except JudgeError as error:
+                shared.fail(str(error), shared.FAILED)
+            host.serve_llm()
+            for info in devices:
+                host.serve_device(info, slots)
+                typer.echo(f"Serving {info.id}: {info.name}", err=True)
+            if settings.LLM_MODEL:
+                typer.echo(f"Writing with {settings.LLM_MODEL}", err=True)
+            else:
+                typer.echo("No LLM is configured on this host. Set OPENAI_API_KEY to go beyond recipes.", err=True)
+            yield host
+    raise typer.Exit  # Reached by an interrupt alone, which may come before the yield.
+
+
+def _tend(host: "Host") -> NoReturn:
+    while True:
+        host.tend()
+        time.sleep(0.2)

@@ -1,0 +1,120 @@
+"""The processes of one host: a django-q cluster for each device, one for calls to the LLM, and the web server."""
+
+import fcntl
+import logging
+import os
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+from django.conf import settings
+from django.db import InterfaceError, OperationalError, connection
+
+from apps.benchmarks.judge.verdict import DeviceInfo
+from apps.benchmarks.models import Device
+from apps.optimizer import cluster, llm
+from apps.optimizer.models import Run, Worker
+from apps.optimizer.tasks import judge
+from kernelhub import postgres
+from kernelhub.supervisor import Supervisor
+
+log = logging.getLogger(__name__)
+
+LLM_SLOTS = 8
+SWEEP_SECONDS = 5.0
+HUB_LOCK = "hub.lock"
+
+
+class Host:
+    def __init__(self, supervisor: Supervisor, lane: str) -> None:
+        self.supervisor, self.lane = supervisor, lane
+        self.workers: dict[str, Worker] = {}
+        self.next_sweep = 0.0
+
+    def serve_device(self, info: DeviceInfo, slots: int | None = None) -> Device:
+        device = Device.objects.register(info)
+        self._serve(f"The worker of {info.id}", device=device, local_id=info.id, slots=slots or default_slots(info))
+        return device
+
+    def serve_llm(self, slots: int = LLM_SLOTS) -> None:
+        if settings.LLM_MODEL:
+            self._serve("The worker of the LLM", model=settings.LLM_MODEL, endpoint=llm.endpoint(), slots=slots)
+
+    def tend(self) -> None:
+        """Start again whatever has died, the embedded database included. To be called several times a second."""
+        with outlasting_the_database():
+            self.supervisor.revive()
+            if time.monotonic() > self.next_sweep:
+                self.next_sweep = time.monotonic() + SWEEP_SECONDS
+                Run.objects.cancel_abandoned()
+                Worker.objects.forget_old()
+
+    def _serve(self, name: str, **fields: Any) -> None:
+        self.supervisor.add(name, partial(self._register, name, fields))
+
+    def _register(self, name: str, fields: dict[str, Any]) -> Callable[[], None]:
+        """Each life of a cluster has a row of its own. Deleting the last one frees its tickets at once."""
+        earlier = self.workers.get(name)
+        self.workers[name] = worker = Worker.objects.create(host=socket.gethostname(), lane=self.lane, **fields)
+        if earlier:
+            earlier.delete()
+        return partial(cluster.serve, worker)
+
+
+@contextmanager
+def running(lane: str = "") -> Iterator[Host]:
+    """With no lane, this is a hub: its workers take anyone's runs."""
+    host = Host(Supervisor(), lane)
+    with open(settings.HOME / HUB_LOCK, "w") as lock:
+        if not lane:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+        try:
+            with judge(), host.supervisor:
+                yield host
+        finally:
+            connection.close()  # An interrupt may have cut a query short.
+            with suppress(OperationalError):
+                Worker.objects.filter(pk__in=[worker.pk for worker in host.workers.values()]).retire()
+
+
+def hub_is_running() -> bool:
+    """On this home. Its workers' rows cannot tell, as they outlast a hub that was killed."""
+    with open(settings.HOME / HUB_LOCK, "w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def hub_workers() -> list[Worker]:
+    """GPUs first."""
+    here = Worker.objects.online().shared().filter(host=socket.gethostname()).select_related("device")
+    return list(here.order_by("-device__kind", "local_id")) if hub_is_running() else []
+
+
+def default_slots(info: DeviceInfo) -> int:
+    """Compiling takes a core or more and timing takes turns, so several runs share a device where cores allow."""
+    cores = len(os.sched_getaffinity(0))
+    gpus = sum(device.kind == "cuda" for device in judge().devices)
+    return max(1, min(4, cores // (2 * gpus) if info.kind == "cuda" else cores // 8))
+
+
+@contextmanager
+def outlasting_the_database() -> Iterator[None]:
+    try:
+        yield
+    except (OperationalError, InterfaceError) as error:
+        log.warning("Waiting for the database: %s", str(error).partition("\n")[0])
+        connection.close()
+        time.sleep(1)
+        address = settings.HOME / "postgres" / "url"
+        if address.exists() and address.read_text() == os.environ["DATABASE_URL"]:
+            try:
+                with postgres.running(settings.HOME):
+                    pass
+            except postgres.PostgresError as failure:
+                log.warning("%s", failure)
