@@ -153,7 +153,8 @@ def _rank(situation: Situation, strategies: QuerySet[Strategy], experience: Expe
 def _guidance(
     revisions: list[Revision], transition: Transition | None, task: Task | None, team: Team | None
 ) -> list[str]:
-    about = Q(revision__strategy__in=[revision.strategy_id for revision in revisions])
+    ids = [revision.strategy_id for revision in revisions]
+    about = Q(revision__strategy__in=ids) | Q(revision__strategy__merged_into__in=ids)
     if transition:
         about |= Q(transition=transition)
     if task:

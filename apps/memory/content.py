@@ -1,5 +1,6 @@
 """What a strategy says, as a value: the same in the library's files, in a form, in an export and in a revision."""
 
+import re
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -38,6 +39,12 @@ class Applies(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     max_compute_share: Share | None = None
     spills: bool = False
 
+    def listed(self) -> list[tuple[str, str]]:
+        given = msgspec.to_builtins(self).items()
+        return [
+            (key.replace("_", " "), ", ".join(item) if isinstance(item, list) else str(item)) for key, item in given
+        ]
+
 
 class Content(Struct, frozen=True, forbid_unknown_fields=True):
     title: Title
@@ -54,22 +61,40 @@ class Content(Struct, frozen=True, forbid_unknown_fields=True):
     def checked(self) -> "Content":
         return parse(msgspec.to_builtins(self))
 
+    def as_text(self) -> str:
+        """Every field, an item to a line, for comparing two wordings."""
+        lines = [f"Title: {self.title}", f"When: {self.when}", *(f"Step: {step}" for step in self.steps)]
+        lines += [*(f"Pitfall: {item}" for item in self.pitfalls), f"Metric: {self.metric}", f"Prior: {self.prior}"]
+        lines += [f"Applies: {key} {value}" for key, value in self.applies.listed()]
+        return "\n".join([*lines, f"Example ({self.syntax}):", self.example, "Recipe:", self.recipe])
+
 
 class Conflict(Refused):
     def __init__(self, fields: list[str], theirs: Content, mine: Content) -> None:
         super().__init__(f"Someone else changed the same parts meanwhile: {', '.join(fields)}.")
         self.fields, self.theirs = fields, theirs
         self.mine = mine  # With those of their changes that do not clash.
+        self.revision: int | None = None  # Where `theirs` is stored.
 
 
 def parse(data: object) -> Content:
+    """Valid content in one spelling, so that a trip through a form or a file is no change."""
     try:
         content = msgspec.convert(data, Content)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise Refused(f"This is not a valid strategy: {error}") from error
-    prose = (content.title, content.when, content.metric, *content.steps, *content.pitfalls)
-    check_text(*prose, content.example, content.recipe)
-    return content
+    lines = (content.title, content.when, content.metric, *content.steps, *content.pitfalls)
+    check_text(*lines, content.example, content.recipe)
+    choices = {
+        key: sorted(set(item)) for key, item in structs.asdict(content.applies).items() if isinstance(item, list)
+    }
+    return structs.replace(
+        content,
+        **{field: _line(getattr(content, field)) for field in ("title", "when", "metric")},
+        **{field: list(map(_line, getattr(content, field))) for field in ("steps", "pitfalls")},
+        **{field: re.sub(r"\r\n?", "\n", getattr(content, field)) for field in ("example", "recipe")},
+        applies=structs.replace(content.applies, **choices),
+    )
 
 
 def check_text(*texts: str) -> None:
@@ -81,11 +106,11 @@ def storable(text: str) -> str:
     return text.encode(errors="replace").decode().replace("\0", "?")
 
 
-def combine(base: Content, theirs: Content, mine: Content) -> Content:
+def combine(base: Content | None, theirs: Content, mine: Content) -> Content:
     """Both sets of changes to `base`. Raises Conflict where they cannot both stand."""
     merged, clashes = {}, []
     for field in Content.__struct_fields__:
-        old, other, own = (getattr(content, field) for content in (base, theirs, mine))
+        old, other, own = (getattr(content, field, None) for content in (base, theirs, mine))
         if own in (old, other):
             merged[field] = other
         elif _extends(own, old):
@@ -101,4 +126,8 @@ def combine(base: Content, theirs: Content, mine: Content) -> Content:
 
 
 def _extends(new: Any, old: Any) -> bool:
-    return isinstance(new, list) and new[: len(old)] == old
+    return isinstance(old, list) and new[: len(old)] == old
+
+
+def _line(text: str) -> str:
+    return " ".join(text.split())

@@ -24,7 +24,8 @@ def follow_visibility(instance: Task, created: bool, **_: object) -> None:
         instance.evidence.all().relocate_holders()
         Annotation.objects.filter(kernel__revision__task=instance).update(team=team)
         if team:
-            drawn = Revision.objects.filter(cited__task=instance, team=None).exclude(state=State.PROMOTED)
+            sources = Q(cited__task=instance) | Q(kernel__revision__task=instance)
+            drawn = Revision.objects.filter(sources, team=None).exclude(state=State.PROMOTED)
             hidden = list(drawn.exclude(events__action="released").values_list("pk", flat=True))
             Revision.objects.filter(pk__in=hidden).update(team=team)
             Annotation.objects.filter(revision__in=hidden).update(team=team)

@@ -75,6 +75,10 @@ class Situation:
         ]
         return _categories(self.operators, {self.bottleneck: 1}, [self.dtype], [self.kind]) + sizes
 
+    @property
+    def families(self) -> list[Family]:
+        return sorted(self.operators)
+
     def saturates(self, resource: str, limit: float) -> bool:
         return {"bandwidth": self.bandwidth_share, "compute": self.compute_share}.get(resource, 0) >= limit
 

@@ -86,7 +86,7 @@ OWN = {"kernels": [KernelTime("k", 1.0, 1, True, registers=128, spill_bytes=16)]
         ('operators = ["matmul", "scan"]', {"operators": ["addmm", "relu"]}, {"operators": []}),
         ('dtypes = ["float16"]', {"dtype": "float16"}, {}),
         ('bottlenecks = ["launch"]', {"bottleneck": Bottleneck.LAUNCH}, {}),
-        ('languages = ["cuda"]', {}, {"language": Language.TRITON}),
+        ('languages = ["triton"]', {"language": Language.TRITON}, {}),
         ('languages = ["cuda"]', {"language": Language.EXTENSION}, {"language": Language.CPP}),
         ("min_architecture = 90", {}, {"device": OLDER_GPU}),
         ("min_architecture = 80", {}, {"device": CPU}),

@@ -244,6 +244,17 @@ class Migration(migrations.Migration):
                 ),
                 ("cited", models.ManyToManyField(blank=True, related_name="citations", to="memory.evidence")),
                 (
+                    "kernel",
+                    models.ForeignKey(
+                        blank=True,
+                        help_text="The kernel it was drawn from.",
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to="benchmarks.kernel",
+                    ),
+                ),
+                (
                     "replaces",
                     models.ForeignKey(
                         blank=True,

@@ -1,3 +1,5 @@
+from typing import Self
+
 from django.db import models
 from django.urls import reverse
 
@@ -13,6 +15,9 @@ Subject = Revision | Transition | Kernel
 
 
 class AnnotationQuerySet(ReviewedQuerySet["Annotation"]):
+    def shown_to(self, user: User) -> Self:
+        return self.visible_to(user).exclude(state=State.SUPERSEDED).select_related("author")
+
     def write(
         self, subject: Subject, author: User | None, text: str, *, line: int | None = None, guidance: bool = False
     ) -> "Annotation":
@@ -71,12 +76,13 @@ class Annotation(Reviewed):
 
     @property
     def quoted_line(self) -> str:
-        return lines(self.kernel)[self.line - 1].strip() if self.kernel and self.line else ""
+        return lines(self.kernel)[self.line - 1].strip()[:200] if self.kernel and self.line else ""
 
     @property
     def for_prompt(self) -> str:
-        subject = f"the line `{self.quoted_line[:200]}`" if self.kernel else self.about
-        return f"On {subject}: {self.text}"
+        if self.revision:  # By slug, because the title of the revision that it was written on may be unreviewed.
+            return f"On {self.revision.strategy.slug}: {self.text}"
+        return f"On {f'the line `{self.quoted_line}`' if self.kernel else self.about}: {self.text}"
 
     def log(self, actor: User | None, action: str, comment: str = "") -> None:
         Event.objects.log(actor, action, comment, annotation=self, team=self.team)
@@ -85,6 +91,11 @@ class Annotation(Reviewed):
         with self._deciding(reviewer):
             self._require_second_person(reviewer)
             self.move(State.PROMOTED, reviewer, "promoted", comment)
+            earlier = self.replaces
+            while earlier:
+                if earlier.state == State.PROMOTED:
+                    earlier.move(State.RETIRED, reviewer, "retired", "Other words took its place.")
+                earlier = earlier.replaces
 
     def retire(self, reviewer: User, comment: str = "") -> None:
         with curating(self):

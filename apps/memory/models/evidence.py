@@ -39,6 +39,10 @@ class EvidenceQuerySet(TaskScoped["Evidence"]):
         """A gain compares two evaluations, and falls with either."""
         return self.filter(child__disqualified_at=None, parent__disqualified_at=None)
 
+    def described(self) -> Self:
+        rows = self.select_related("task", "parent", "child__device", "child__kernel").order_by("-id")
+        return rows.defer("parent__details", "child__details", "child__kernel__source")
+
     def winning_vectors(self) -> list[Vector]:
         """Everyone's runs read the vectors that these move, so team-only wins are left out."""
         wins = self.counted().filter(gain__gt=0, task__visibility=Visibility.ORGANIZATION).order_by("-id")

@@ -11,6 +11,7 @@ from apps.benchmarks.models import Task, Visibility
 from apps.memory.content import Refused, check_text
 
 M = TypeVar("M", bound=models.Model)
+SUBJECTS = ("revision", "kernel", "transition__source", "transition__target")  # What names an annotation.
 CURATION_LOCK = 0x4B48_4D45
 
 
@@ -140,6 +141,9 @@ class EventQuerySet(models.QuerySet["Event"]):
             models.Q(revision__team=None) | models.Q(revision__team__in=teams),
             models.Q(annotation__team=None) | models.Q(annotation__team__in=teams),
         )
+
+    def described(self) -> Self:
+        return self.select_related("actor", "revision", *(f"annotation__{subject}" for subject in SUBJECTS))
 
     def log(self, actor: User | None, action: str, comment: str = "", **subject: Any) -> None:
         check_text(comment)

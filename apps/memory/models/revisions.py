@@ -9,8 +9,9 @@ from msgspec import structs
 from pgvector.django import HnswIndex, VectorField
 
 from apps.accounts.models import Role, Team, User
-from apps.memory.content import Content, Refused, combine
-from apps.memory.models.review import Event, Reviewed, ReviewedQuerySet, State, audience, curating
+from apps.benchmarks.models import Kernel
+from apps.memory.content import Conflict, Content, Refused, combine
+from apps.memory.models.review import OPEN, Event, Reviewed, ReviewedQuerySet, State, audience, curating
 
 if TYPE_CHECKING:
     from apps.memory.models.evidence import Evidence
@@ -38,16 +39,19 @@ class RevisionQuerySet(ReviewedQuerySet["Revision"]):
         *,
         team: Team | None = None,
         evidence: Iterable["Evidence"] = (),
+        kernel: Kernel | None = None,
         base: "Revision | None" = None,
         replaces: "Revision | None" = None,
     ) -> "Revision":
         """The next revision of a strategy, as a proposal. The caller is `curating`."""
         evidence = list(evidence)
-        teams = {team, *(audience(row.task) for row in evidence)} - {None}
+        tasks = [row.task for row in evidence] + ([kernel.revision.task] if kernel else [])
+        teams = {team, *map(audience, tasks)} - {None}
         if len(teams) > 1:
             raise Refused("A proposal cannot draw on the private work of two teams.")
         number = (strategy.revisions.aggregate(last=models.Max("number"))["last"] or 0) + 1
         links = {"strategy": strategy, "base": base, "replaces": replaces, "team": next(iter(teams), None)}
+        links["kernel"] = kernel or (replaces and replaces.kernel)
         revision = self.create(number=number, author=author, origin=origin, **links, **msgspec.to_builtins(content))
         revision.cited.set([*evidence, *(replaces.cited.all() if replaces else [])])
         revision.log(author, "edited" if replaces else "proposed")
@@ -62,6 +66,9 @@ class Revision(Reviewed):
     origin = models.CharField(max_length=16, choices=Origin)
     base = models.ForeignKey(
         "self", models.PROTECT, null=True, blank=True, related_name="+", help_text="The promoted revision it changes."
+    )
+    kernel = models.ForeignKey(
+        Kernel, models.SET_NULL, null=True, blank=True, related_name="+", help_text="The kernel it was drawn from."
     )
     cited = models.ManyToManyField("Evidence", blank=True, related_name="citations")
     title = models.CharField(max_length=200)
@@ -153,27 +160,30 @@ class Revision(Reviewed):
         """
         with curating(self):
             self._require(editor, Role.ENGINEER)
-            head = self.head()
-            rival, ancestor = self.rival(), self if head != self else self.base or self
-            content = content.checked()
+            content, (rival, ancestor) = content.checked(), self.rival()
             if rival:
                 rival._require(editor, Role.ENGINEER)
-                start = settled or (ancestor if self.state != State.PROMOTED else self)
-                content = combine(start.content, rival.content, content).checked()
-            if content == (rival or self).content and not self.is_stale:
+                start = settled or ancestor
+                try:
+                    content = combine(start.content if start else None, rival.content, content).checked()
+                except Conflict as conflict:
+                    conflict.revision = rival.pk
+                    raise
+            if content == (rival or self).content and (rival or self).state in (State.PROMOTED, *OPEN):
                 raise Refused("Nothing has changed.")
-            return head._succeed(content, editor, rival or self)
+            return self.head()._succeed(content, editor, rival or self)
 
     def head(self) -> "Revision":
         """The proposal that this one has become through edits."""
         return self.replacements.get().head() if self.state == State.SUPERSEDED else self
 
-    def rival(self) -> "Revision | None":
-        """The revision, if any, whose changes an edit of this one must keep."""
+    def rival(self) -> tuple["Revision | None", "Revision | None"]:
+        """The revision, if any, whose changes an edit of this one must keep, and the wording that both started from."""
         head, current = self.head(), self.strategy.current
         if head != self and head.is_open:
-            return head
-        return current if current not in (self, self.base if self.state != State.PROMOTED else self) else None
+            return head, self
+        ancestor = self if head.state == State.PROMOTED else self.base
+        return (None if current == ancestor else current), ancestor
 
     def add_pitfalls(
         self,
@@ -193,8 +203,8 @@ class Revision(Reviewed):
 
     def _succeed(self, content: Content, editor: User, newest: "Revision") -> "Revision":
         base = newest if newest.state == State.PROMOTED else newest.base
-        replaces, team = self if self.is_open else None, self.team or newest.team
-        if replaces:
+        replaces, team = None if self.state == State.PROMOTED else self, self.team or newest.team
+        if self.is_open:
             self.state = State.SUPERSEDED
             self.save(update_fields=["state"])
         origin = self.origin if replaces and self.origin != Origin.LIBRARY else Origin.PERSON

@@ -11,6 +11,7 @@ from pgvector.django import HnswIndex, VectorField
 
 from apps.accounts.models import Role, Team, User
 from apps.benchmarks.judge.verdict import Language
+from apps.benchmarks.models import Kernel
 from apps.memory import scoring
 from apps.memory.content import Applies, Content, Refused
 from apps.memory.models.graph import Direction
@@ -37,7 +38,11 @@ class StrategyQuerySet(models.QuerySet["Strategy"]):
         def unless_absent(key: str, lookup: str, value: object) -> Q:
             return ~Q(applies__has_key=key) | Q(**{f"applies__{key}__{lookup}": value})
 
+        languages = [situation.language]
+        if situation.language == Language.EXTENSION:
+            languages.append(Language.CUDA if situation.kind == "cuda" else Language.CPP)
         predicates = [
+            unless_absent("languages", "has_any_keys", languages),
             unless_absent("devices", "has_any_keys", [situation.kind]),
             unless_absent("operators", "has_any_keys", sorted(situation.operators) or [""]),
             unless_absent("bottlenecks", "has_any_keys", [situation.bottleneck]),
@@ -49,12 +54,6 @@ class StrategyQuerySet(models.QuerySet["Strategy"]):
             unless_absent("max_compute_share", "gte", situation.compute_share),
             unless_absent("spills", "exact", situation.spills),
         ]
-        # A kernel with no code of its own may take up any language, and recipes compose across languages.
-        if situation.language != Language.PYTORCH:
-            spoken = [situation.language, Language.PYTORCH]
-            if situation.language == Language.EXTENSION:
-                spoken += [Language.CUDA, Language.CPP]
-            predicates.append(unless_absent("languages", "has_any_keys", spoken) | Q(has_recipe=True))
         return self.filter(*predicates)
 
     def propose(
@@ -66,14 +65,18 @@ class StrategyQuerySet(models.QuerySet["Strategy"]):
         origin: Origin = Origin.PERSON,
         team: Team | None = None,
         evidence: Iterable["Evidence"] = (),
+        kernel: Kernel | None = None,
         slug: str = "",
     ) -> Revision:
-        """A new strategy, waiting for review. Evidence from a team-only task keeps it within that team."""
+        """A new strategy, waiting for review. A kernel or evidence of a team-only task keeps it within that team."""
         content, evidence = content.checked(), list(evidence)
+        kernel = kernel or next((row.child.kernel for row in evidence), None)
         slug = slug or f"{slugify(content.title)[:60].replace('-', '_')}_{secrets.token_hex(3)}".lstrip("_")
         with curating():
             strategy = self.create(slug=slug, direction=direction, vector=expected(content.applies))
-            revision = Revision.objects.add(strategy, content, author, origin, team=team, evidence=evidence)
+            revision = Revision.objects.add(
+                strategy, content, author, origin, team=team, evidence=evidence, kernel=kernel
+            )
             revision.cited.filter(strategy=None).update(strategy=strategy, revision=revision)
         return revision
 
