@@ -2,6 +2,10 @@ from django.contrib.auth.decorators import login_not_required
 from django.db import OperationalError, connection
 from django.http import HttpRequest, HttpResponse
 from django.urls import include, path
+from drf_spectacular import renderers
+from drf_spectacular.views import SpectacularAPIView
+
+SCHEMA_FORMATS = [renderers.OpenApiJsonRenderer2, renderers.OpenApiJsonRenderer, renderers.OpenApiYamlRenderer]
 
 
 @login_not_required
@@ -17,4 +21,9 @@ def healthz(request: HttpRequest) -> HttpResponse:
 urlpatterns = [
     path("healthz", healthz),
     path("", include("apps.accounts.urls")),
+    path("", include("apps.benchmarks.urls")),
+    path("", include("apps.optimizer.urls")),
+    path("memory/", include("apps.memory.urls")),
+    path("api/schema/", SpectacularAPIView.as_view(renderer_classes=SCHEMA_FORMATS), name="schema"),
+    path("api/v1/", include("apps.optimizer.api.urls")),
 ]

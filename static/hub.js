@@ -54,6 +54,12 @@ document.addEventListener("keydown", (event) => {
   shortcut.matches("input") ? shortcut.focus() : shortcut.click();
 });
 
+// A poll that is redirected has lost its session. Reloading leads to the sign-in page and back here.
+document.addEventListener("htmx:beforeSwap", ({ detail }) => {
+  if (new URL(detail.xhr.responseURL).pathname !== "/login/") return;
+  detail.shouldSwap = false;
+  location.reload();
+});
 document.addEventListener("htmx:sendError", () => showTrouble("The hub does not answer. This page may be out of date."));
 document.addEventListener("htmx:afterOnLoad", ({ detail: { xhr } }) => {
   showTrouble(xhr.status < 400 ? "" : `The hub answered ${xhr.status} ${xhr.statusText}. Reload the page to see why.`);

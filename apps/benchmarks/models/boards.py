@@ -57,11 +57,11 @@ class BoardQuerySet(TaskScoped["Board"]):
         )
         return self.held().exclude(stack=models.F("device__stack")).exclude(models.Exists(successors))
 
-    def standings(self, name: str) -> models.QuerySet:
-        """The records grouped by the field `name`, those who hold the most first."""
+    def standings(self, name: models.F | models.Func) -> models.QuerySet:
+        """The records grouped by `name`, those who hold the most first."""
         return (
             self.held()
-            .values(name=models.F(name))
+            .values(name=name)
             .annotate(
                 records=models.Count("*"),
                 geomean=geomean("speedup"),

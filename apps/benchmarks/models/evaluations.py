@@ -41,7 +41,7 @@ class EvaluationQuerySet(TaskScoped["Evaluation"]):
             confirmed=confirmed and verdict.verdict == Outcome.CORRECT,
             details=msgspec.to_builtins(verdict),
         )
-        if kernel and (barred := kernel.locked_evaluations().exclude(disqualified_at=None).first()):
+        if kernel and (barred := kernel.locked_evaluations().exclude(disqualified_by=None).first()):
             for field in DISQUALIFICATION:
                 setattr(evaluation, field, getattr(barred, field))
         evaluation.save()
@@ -105,17 +105,17 @@ class Evaluation(models.Model):
     def stale(self) -> bool:
         return self.stack != self.device.stack
 
-    def disqualify(self, reviewer: User, reason: str) -> None:
-        """Strike this kernel from every board, with all its measurements, past and future."""
-        self._rule(timezone.now(), reviewer, reason)
+    def disqualify(self, reviewer: User | None, reason: str) -> None:
+        """A reviewer strikes out all measurements of the kernel, past and future. The hub itself, this one alone."""
+        self._rule(timezone.now(), reviewer, reason, alone=reviewer is None)
 
     def reinstate(self) -> None:
-        self._rule(None, None, "")
+        self._rule(None, None, "", alone=False)
 
     @transaction.atomic
-    def _rule(self, moment: datetime | None, reviewer: User | None, reason: str) -> None:
+    def _rule(self, moment: datetime | None, reviewer: User | None, reason: str, *, alone: bool) -> None:
         # Saved one by one, because the memory withdraws evidence when it sees an evaluation saved.
-        for entry in self.kernel.locked_evaluations() if self.kernel else [self]:
+        for entry in self.kernel.locked_evaluations() if self.kernel and not alone else [self]:
             entry.disqualified_at, entry.disqualified_by, entry.disqualified_for = moment, reviewer, reason
             entry.save(update_fields=DISQUALIFICATION)
         self.refresh_from_db(fields=DISQUALIFICATION)

@@ -68,6 +68,11 @@ class Task(models.Model):
     def private(self) -> bool:
         return self.visibility == Visibility.TEAM
 
+    @staticmethod
+    def teams_for(user: User, task: "Task | None" = None) -> models.QuerySet[Team]:
+        """The teams to which this person may give a task."""
+        return Team.objects.filter(models.Q(pk__in=user.teams.all()) | models.Q(pk=task.team_id if task else None))
+
     def managed_by(self, user: User) -> bool:
         """Whether this person may rename the task, revise it and change who sees it."""
         if not user.has_role(Role.ENGINEER):

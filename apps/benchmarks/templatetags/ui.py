@@ -76,6 +76,12 @@ def duration(ms: float | None) -> str:
 
 
 @register.filter
+def until(start: datetime, end: datetime) -> str:
+    minutes, seconds = divmod(round((end - start).total_seconds()), 60)
+    return f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
+
+
+@register.filter
 def percent(share: float | None) -> str:
     return f"{share:.0%}" if isinstance(share, float | int) else NOTHING
 

@@ -1,0 +1,65 @@
+"""What every endpoint shares: tokens, roles, pages and the reading of JSON."""
+
+from typing import IO, Any
+
+import msgspec
+from django.conf import settings
+from knox.auth import TokenAuthentication
+from rest_framework import exceptions, pagination, parsers, permissions
+from rest_framework.request import Request
+
+from apps.accounts.access import require
+from apps.accounts.models import Role, Token, User
+
+
+class ScopedTokenAuthentication(TokenAuthentication):
+    def authenticate_credentials(self, token: bytes) -> tuple[User, Token]:
+        if not token.replace(b"_", b"").isalnum():
+            raise exceptions.AuthenticationFailed("Invalid token.")
+        user, found = super().authenticate_credentials(token)
+        found.note_use()
+        user.role = min(user.role, found.scope)  # For this request alone: the API never saves a user.
+        return user, found
+
+
+class EngineersWrite(permissions.IsAuthenticated):
+    def has_permission(self, request: Request, view: object) -> bool:
+        if request.user.is_authenticated and request.method not in permissions.SAFE_METHODS:
+            require_scoped(request, Role.ENGINEER)
+        return super().has_permission(request, view)
+
+
+def require_scoped(request: Request, role: Role) -> None:
+    if request.auth and request.auth.scope < role:
+        raise exceptions.PermissionDenied(f"This token's scope is “{request.auth.get_scope_display().lower()}”.")
+    require(request.user, role)
+
+
+class NewestFirst(pagination.CursorPagination):
+    """A cursor costs the same on the last page as on the first, and skips nothing while rows arrive."""
+
+    ordering = "-id"
+    page_size = 50
+    page_size_query_param = "limit"
+    max_page_size = 200
+
+    def decode_cursor(self, request: Request) -> pagination.Cursor | None:
+        cursor = super().decode_cursor(request)
+        if cursor and cursor.position is not None and not (cursor.position.isdecimal() and len(cursor.position) < 20):
+            raise exceptions.NotFound(self.invalid_cursor_message)
+        return cursor
+
+
+class TooLarge(exceptions.APIException):
+    status_code = 413
+
+
+class BoundedJsonParser(parsers.JSONParser):
+    def parse(self, stream: IO[bytes], media_type: str | None = None, parser_context: object = None) -> Any:
+        limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+        if len(body := stream.read(limit + 1)) > limit:
+            raise TooLarge(f"A request may have {limit:,} bytes.")
+        try:
+            return msgspec.json.decode(body)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise exceptions.ParseError(f"The body is not usable JSON: {error}") from error

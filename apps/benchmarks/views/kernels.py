@@ -1,0 +1,63 @@
+from django import forms
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from apps.accounts.access import Request, require, requires, submitted
+from apps.accounts.models import Role, User
+from apps.benchmarks import text
+from apps.benchmarks.forms import DisqualifyForm
+from apps.benchmarks.models import Evaluation, Kernel
+
+
+def visible_kernel(user: User, pk: int) -> Kernel:
+    return get_object_or_404(Kernel.objects.visible_to(user).select_related("revision__task", "author"), pk=pk)
+
+
+def kernel(request: Request, pk: int) -> HttpResponse:
+    kernel = visible_kernel(request.user, pk)
+    evaluations = kernel.evaluations.select_related("device").defer("details").order_by("-id")[:50]
+    return render(request, "benchmarks/kernel.html", {"kernel": kernel, "evaluations": evaluations})
+
+
+def download(request: Request, pk: int) -> HttpResponse:
+    kernel = visible_kernel(request.user, pk)
+    return text.source_file(kernel.source, f"{kernel.revision.task.name[:80]} {kernel}")
+
+
+def compare(request: Request, pk: int) -> HttpResponse:
+    """A kernel beside any other, by default its parent. With neither, beside the reference."""
+    after = visible_kernel(request.user, pk)
+    try:
+        other = forms.IntegerField(required=False).clean(request.GET.get("with", after.parent_id))
+    except forms.ValidationError:
+        other = 0
+    before = None if other is None else visible_kernel(request.user, other)
+    newest = after.evaluations.select_related("device").order_by("confirmed", "id").last()
+    rivals = before.evaluations.all() if before else after.revision.evaluations.filter(kernel=None)
+    rival = rivals.filter(device=newest.device).order_by("confirmed", "id").last() if newest else None
+    choices = after.revision.kernels.exclude(pk=pk).defer("source").select_related("author").order_by("-id")[:200]
+    context = {"before": before, "after": after, "choices": list(choices), "evaluations": [rival, newest]}
+    return render(request, "benchmarks/compare.html", context)
+
+
+def evaluation(request: Request, pk: int) -> HttpResponse:
+    evaluations = Evaluation.objects.visible_to(request.user).select_related("revision__task", "kernel", "device")
+    evaluation = get_object_or_404(evaluations, pk=pk)
+    form = DisqualifyForm(submitted(request))
+    if form.is_bound:
+        require(request.user, Role.REVIEWER)
+    if evaluation.kernel and form.is_valid():
+        evaluation.disqualify(request.user, form.cleaned_data["reason"])
+        return redirect(evaluation)
+    return render(request, "benchmarks/evaluation.html", {"evaluation": evaluation, "form": form})
+
+
+@requires(Role.REVIEWER)
+@require_POST
+def reinstate(request: Request, pk: int) -> HttpResponse:
+    evaluation = get_object_or_404(Evaluation.objects.visible_to(request.user), pk=pk)
+    evaluation.reinstate()
+    messages.success(request, "The kernel competes again.")
+    return redirect(evaluation)

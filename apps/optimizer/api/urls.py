@@ -1,0 +1,23 @@
+from django.urls import path
+from rest_framework.routers import SimpleRouter
+
+from apps.benchmarks.api import views
+from apps.optimizer.api import overview, runs
+
+router = SimpleRouter(use_regex_path=False)
+router.register("tasks", views.Tasks)
+router.register("runs", runs.Runs)
+router.register("kernels", runs.Kernels)
+router.register("evaluations", views.Evaluations)
+router.register("boards", overview.Boards)
+router.register("strategies", overview.Strategies)
+router.register("devices", views.Devices)
+router.register("workers", overview.Workers)
+router.register("teams", views.Teams)
+
+app_name = "api"
+urlpatterns = [
+    path("me/", overview.me, name="me"),
+    path("standings/<slug:by>/", overview.standings, name="standings"),
+    *router.urls,
+]

@@ -1,0 +1,117 @@
+"""Pages about the whole hub: home, workers and standings."""
+
+from collections import Counter
+from datetime import timedelta
+from typing import NamedTuple
+
+from django.contrib import messages
+from django.db.models import Count, Exists, F, OuterRef, QuerySet
+from django.db.models.functions import Coalesce, Now
+from django.http import Http404, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_POST
+
+from apps.accounts.access import Request, requires
+from apps.accounts.models import Role
+from apps.accounts.paging import page_of
+from apps.benchmarks import text
+from apps.benchmarks.examples import examples
+from apps.benchmarks.filters import BoardFilter, StandingsFilter
+from apps.benchmarks.models import Board, Device
+from apps.benchmarks.models.boards import BoardQuerySet
+from apps.benchmarks.views.boards import visible_board, with_task
+from apps.memory.models import waiting_for
+from apps.optimizer.models import Kind, Run, Status, Ticket, Worker
+from apps.optimizer.models.queue import queue_name
+from apps.optimizer.views.shared import listed, measure_again, show, unchanged, version
+
+MAX_BOARDS_AT_ONCE = 200
+
+
+class Grouping(NamedTuple):
+    name: F | Coalesce
+    blank: str  # What the records without a name are called.
+
+
+GROUPINGS = {
+    "suite": Grouping(F("revision__task__suite"), "In no suite"),
+    "team": Grouping(F("revision__task__team__name"), "In no team"),
+    "person": Grouping(Coalesce("holder__username", "record__runs__author__username"), "Command line"),
+    "model": Grouping(F("record__runs__model"), "No LLM"),
+}
+STANDING_COLUMNS = ["name", "records", "geomean", "geomean_vs_compile", "best"]
+
+
+def standings_of(boards: BoardQuerySet, by: str) -> QuerySet:
+    return boards.current().standings(GROUPINGS[by].name)
+
+
+def home(request: Request) -> HttpResponse:
+    mine = Run.objects.visible_to(request.user).filter(author=request.user)
+    runs = list(listed(mine)[:8])
+    seen = version([(run.pk, run.status, run.phase) for run in runs])
+    if response := unchanged(request, seen):
+        return response
+    boards = Board.objects.visible_to(request.user).held()
+    context = {
+        "runs": runs,
+        "seen": seen,
+        "live": any(run.is_active for run in runs),
+        "records": boards.order_by("-set_at").prefetch_related(with_task(), "device")[:8],
+        "failed": mine.filter(status=Status.FAILED, kind=Kind.SEARCH, finished_at__gt=Now() - timedelta(7)).count(),
+        "awaited": mine.active().filter(ticket=None).first(),
+        "proposals": waiting_for(request.user) if request.user.has_role(Role.REVIEWER) else 0,
+        "outdated": boards.outdated().count(),
+        "no_worker": not Worker.objects.online().shared().exclude(device=None).exists(),
+        "examples": examples(),
+    }
+    return render(request, "optimizer/home.html" + "#live" * bool(request.htmx), context)
+
+
+def workers(request: Request) -> HttpResponse:
+    online = set(Worker.objects.online().values_list("pk", flat=True))
+    known = list(Worker.objects.select_related("device").annotate(busy=Count("tickets")).order_by("host", "id"))
+    waiting = dict(Ticket.objects.waiting().values_list("queue").annotate(Count("*")).order_by())
+    slots = Counter[str]()
+    for worker in known:
+        slots[worker.queue] += worker.slots * (worker.pk in online)
+    models = dict.fromkeys(worker.model for worker in known if worker.model)
+    queues = [(device, device.name, queue_name(device)) for device in Device.objects.all()]
+    queues += [(None, model, queue_name(None, model)) for model in models]  # type: ignore[misc]
+    context = {
+        "queues": [(device, name, slots[queue], waiting.get(queue, 0)) for device, name, queue in queues],
+        "workers": [(worker, worker.pk in online) for worker in known],
+        "runs": listed(Run.objects.visible_to(request.user).filter(status=Status.RUNNING))[:20],
+    }
+    return render(request, "optimizer/workers.html" + "#live" * bool(request.htmx), context)
+
+
+def standings(request: Request, by: str) -> HttpResponse:
+    if by not in GROUPINGS:
+        raise Http404
+    filters = StandingsFilter(request.GET, Board.objects.visible_to(request.user))
+    rows = list(standings_of(filters.qs, by))
+    if request.GET.get("format") == "csv":
+        return text.csv_file(f"by-{by}", STANDING_COLUMNS, ([row[name] for name in STANDING_COLUMNS] for row in rows))
+    context = {"filters": filters, "page": page_of(request, rows, 50), "by": by, "blank": GROUPINGS[by].blank}
+    return render(request, "optimizer/standings.html", context)
+
+
+@requires(Role.ENGINEER)
+@require_POST
+def remeasure(request: Request, pk: int) -> HttpResponse:
+    runs = measure_again([visible_board(request.user, pk)], request.user)
+    messages.success(request, f"Kernels queued: {len(runs)}. Any others were waiting already.")
+    return show(runs)
+
+
+@requires(Role.ENGINEER)
+@require_POST
+def remeasure_all(request: Request) -> HttpResponse:
+    pending = Run.objects.active().filter(incumbent=OuterRef("record__kernel"), device=OuterRef("device"))
+    outdated = BoardFilter(request.GET, Board.objects.visible_to(request.user)).qs.outdated().exclude(Exists(pending))
+    runs = measure_again(outdated.order_by("-set_at")[:MAX_BOARDS_AT_ONCE], request.user)
+    messages.success(request, f"Kernels queued: {len(runs)}.")
+    if left := outdated.count():
+        messages.warning(request, f"One click takes {MAX_BOARDS_AT_ONCE} boards. Click again for the other {left:,}.")
+    return redirect("boards")
