@@ -2,7 +2,7 @@
 
 import typer
 
-from kernelhub.commands import judge, search, serve
+from kernelhub.commands import backup, doctor, judge, memory, search, serve
 
 app = typer.Typer(
     help="Turn PyTorch modules into judged, faster kernels.",
@@ -12,8 +12,15 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.callback()(lambda: None)
-for command in (serve.up, search.optimize, search.bench, judge.judge, serve.worker):
-    app.command()(command)
+app.command()(serve.up)
+app.command()(search.optimize)
+app.command()(search.bench)
+app.command()(judge.judge)
+app.command()(serve.worker)
+app.command()(doctor.doctor)
+app.command()(backup.backup)
+app.command()(backup.restore)
+app.add_typer(memory.app, name="memory")
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ from apps.benchmarks.models import Device
 from apps.optimizer import cluster, llm
 from apps.optimizer.models import Run, Worker
 from apps.optimizer.tasks import judge
-from kernelhub import postgres
+from kernelhub import hub, postgres
 from kernelhub.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
@@ -111,8 +111,7 @@ def outlasting_the_database() -> Iterator[None]:
         log.warning("Waiting for the database: %s", str(error).partition("\n")[0])
         connection.close()
         time.sleep(1)
-        address = settings.HOME / "postgres" / "url"
-        if address.exists() and address.read_text() == os.environ["DATABASE_URL"]:
+        if hub.is_embedded():
             try:
                 with postgres.running(settings.HOME):
                     pass

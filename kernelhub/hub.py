@@ -13,8 +13,8 @@ SETUP_LOCK = 0x4B48_0001
 
 
 @contextmanager
-def opened(*, prepare: bool = True) -> Iterator[None]:
-    """Inside, a signal to stop raises KeyboardInterrupt, once. Without `prepare` the schema is left as it is."""
+def opened() -> Iterator[None]:
+    """Inside, a signal to stop raises KeyboardInterrupt, once."""
     from django.db import DatabaseError, connections
 
     with ExitStack() as stack:
@@ -34,11 +34,15 @@ def opened(*, prepare: bool = True) -> Iterator[None]:
         _set_up_django()
         stack.callback(connections.close_all)
         try:
-            if prepare:
-                prepare_database()
+            prepare_database()
             yield
         except DatabaseError as error:
             fail(f"the database failed: {error}", FAILED)
+
+
+def is_embedded() -> bool:
+    address = paths.home() / "postgres" / "url"
+    return address.exists() and address.read_text() == os.environ["DATABASE_URL"]
 
 
 def prepare_database() -> None:

@@ -76,7 +76,7 @@ def complete(model: str, prompt: str) -> Completion:
         response = msgspec.convert(json.loads(body), _Response)
         choice = response.choices[0]
     except (ValueError, IndexError) as error:
-        raise ProviderError(_shown(f"The model's server answered with something else than a reply: {body}")) from error
+        raise ProviderError(_shown(f"The model's server answered with something other than a reply: {body}")) from error
     message, usage = choice.message, response.usage or _Usage()
     text, reasoning = message.content or message.refusal or "", message.reasoning_content or message.reasoning or ""
     return Completion(
@@ -92,6 +92,8 @@ def _post(model: str, prompt: str) -> str:
     import httpx2
     import openai
 
+    if not (_key().isascii() and _key().isprintable()):
+        raise Refused("OPENAI_API_KEY holds a character that no key has.")
     try:
         completions = _client(_base_url(), _key(), settings.LLM_TIMEOUT).chat.completions
         return completions.with_raw_response.create(
@@ -107,7 +109,7 @@ def _post(model: str, prompt: str) -> str:
     except openai.APIError as error:
         raise ProviderError(_shown(f"The model's server gave no answer: {error} {error.__cause__ or ''}")) from None
     except (UnicodeError, httpx2.InvalidURL):
-        raise Refused("OPENAI_API_KEY or OPENAI_BASE_URL holds characters that cannot be sent.") from None
+        raise Refused("OPENAI_BASE_URL is not a valid address.") from None
 
 
 @cache

@@ -17,6 +17,7 @@ from apps.optimizer.models import Kind, Phase, Run, Status, Step, StepStatus, Wr
 
 MAX_RECIPE_STEPS = 16
 TRIES_PER_RECIPE = 2
+MAX_CONFIRMATIONS = 4
 UNANSWERED_IN_A_ROW = 3
 NEAR_THE_LIMIT = 0.95
 
@@ -59,6 +60,13 @@ def advice_for(step: Step) -> Advice | None:
     """The advice that a step was given, as memory words it now."""
     offered = Strategy.objects.filter(revisions__in=step.offered).values_list("pk", flat=True)
     return _advise(step.run, step.parent, Language(step.run.language), among=list(offered)) if step.offered else None
+
+
+def next_to_confirm(run: Run) -> Step | None:
+    if run.steps.exclude(confirmation=None).count() >= MAX_CONFIRMATIONS:
+        return None
+    steps = run.steps.correct().filter(confirmation=None)
+    return next((step for step in steps if run.accepts(run.evaluation_of(step))), None)
 
 
 def _plan_profile(run: Run) -> bool:

@@ -29,7 +29,7 @@ def kernel(reply: str) -> str:
             except SourceError as error:
                 faults.append(error)
             else:
-                return block
+                return block.rstrip() + "\n"
     raise faults[0] if faults else SourceError("The reply holds no code that defines `ModelNew`.")
 
 

@@ -222,6 +222,11 @@ class Run(models.Model):
         assert evaluation, f"{step or 'The reference'} has not been judged."
         return evaluation
 
+    def accepts(self, evaluation: Evaluation) -> bool:
+        """Whether this is faster than the reference beyond noise. A submission goes on the board at any speed."""
+        timing = evaluation.report.timing
+        return bool(timing and not evaluation.disqualified_at and (timing.low > 1 or self.kind == Kind.SUBMISSION))
+
     def note(self, text: str) -> None:
         text = Truncator(text).chars(NOTE_CHARACTERS)
         if text and text not in self.notes:

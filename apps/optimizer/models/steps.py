@@ -101,6 +101,11 @@ class Step(models.Model):
         return self.evaluation.reason if self.evaluation else self.error
 
     @property
+    def twin(self) -> "Step | None":
+        """The earlier step of this run in which the same kernel was judged."""
+        return self.run.steps.filter(kernel=self.kernel, status=StepStatus.JUDGED, number__lt=self.number).first()
+
+    @property
     def lineage(self) -> list["Step"]:
         """The steps from the reference to this one."""
         return [*self.parent.lineage, self] if self.parent else [self]

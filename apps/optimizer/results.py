@@ -1,0 +1,111 @@
+"""Stores what a piece of work found, in the run and in memory. The caller has the run locked, and saves it."""
+
+from apps.benchmarks.judge.verdict import Outcome, Verdict
+from apps.benchmarks.models import Evaluation, Kernel
+from apps.memory import scoring
+from apps.memory.content import Content
+from apps.memory.models import Evidence, Origin, Strategy
+from apps.memory.models.review import curating
+from apps.memory.terms import Memory
+from apps.optimizer import llm
+from apps.optimizer.models import Phase, Run, Status, Step, StepStatus, Writer
+
+
+def store_baseline(run: Run, verdict: Verdict) -> None:
+    run.baseline = _record(run, None, verdict)
+    if verdict.verdict != Outcome.CORRECT:
+        run.end(Status.FAILED, verdict.reason)
+
+
+def store_matches(run: Run, matches: list[int], note: str = "") -> None:
+    run.matches = matches
+    run.note(note)
+
+
+def store_reply(run: Run, step: Step, completion: llm.Completion) -> None:
+    step.prompt_tokens, step.completion_tokens = completion.prompt_tokens, completion.completion_tokens
+    step.reasoning = completion.reasoning
+    step.receive(completion.text, truncated=completion.truncated)
+    run.tokens += step.tokens
+
+
+def store_silence(run: Run, step: Step, error: llm.ProviderError) -> None:
+    step.error = str(error)
+    step.finish(StepStatus.UNANSWERED)
+    if isinstance(error, llm.Refused):
+        run.note(f"The LLM could not be used. {error}")
+        run.phase = Phase.CONFIRM
+
+
+def store_verdict(run: Run, step: Step, verdict: Verdict | None) -> None:
+    """There is no verdict on a step without a kernel, or with one that the run has judged before."""
+    if verdict:
+        step.evaluation = _record(run, step.kernel, verdict)
+        step.gain = scoring.gain(run.evaluation_of(step.parent).report, verdict)
+        step.finish(StepStatus.JUDGED)
+    elif twin := step.twin:
+        step.evaluation = twin.evaluation
+        step.finish(StepStatus.DUPLICATE)
+    else:
+        step.finish(StepStatus.FAILED)
+    if step.writer == Writer.RECIPE and (step.gain or 0) > 0:
+        run.matches = None
+    _remember(run, step)
+
+
+def store_confirmation(run: Run, step: Step | None, verdict: Verdict) -> None:
+    evaluation = _record(run, step.kernel if step else None, verdict, confirmed=True)
+    if step is None:
+        run.result = evaluation if evaluation.confirmed else run.baseline
+        run.note("No kernel was confirmed faster than the reference. Keep the reference.")
+        return
+    step.confirmation = evaluation
+    step.save()
+    if run.accepts(evaluation):
+        run.result = evaluation
+        return
+    _forget(run.evaluation_of(step))
+    if verdict.verdict == Outcome.CORRECT:
+        run.note(f"Step {step.number} was no faster than the reference when it was measured again.")
+    else:
+        run.note(f"Step {step.number} failed when it was measured again: {verdict.reason}")
+
+
+def store_proposal(run: Run, evidence: Evidence, tokens: int, outcome: Content | Exception) -> None:
+    run.tokens, run.phase = run.tokens + tokens, Phase.DONE
+    if isinstance(outcome, Exception):
+        run.note(f"No strategy could be drawn from this run's win. {outcome}")
+        return
+    propose = Strategy.objects.propose
+    run.proposal = propose(evidence.direction, outcome, author=run.author, origin=Origin.RUN, evidence=[evidence])
+    run.note(f"Proposed for review: {outcome.title}")
+
+
+def _record(run: Run, kernel: Kernel | None, verdict: Verdict, *, confirmed: bool = False) -> Evaluation:
+    return Evaluation.objects.record(run.revision, kernel, run.device, verdict, confirmed=confirmed)
+
+
+def _remember(run: Run, step: Step) -> None:
+    """A writer's idea is blamed for a rejection only once its repair has failed too."""
+    outcome = step if step.status == StepStatus.JUDGED else step.repairs
+    if not (outcome and outcome.evaluation and step.direction and Memory(run.memory_mode).learns):
+        return
+    blameless = step.writer != Writer.RECIPE and not step.repairs
+    if outcome.verdict == Outcome.CORRECT or (outcome.verdict == Outcome.REJECTED and not blameless):
+        Evidence.objects.record(
+            parent=run.evaluation_of(step.parent),
+            child=outcome.evaluation,
+            direction=step.direction,
+            revision=step.strategy,
+            previous=step.parent.direction_id if step.parent else None,
+        )
+
+
+def _forget(evaluation: Evaluation) -> None:
+    """A win that did not hold is evidence of nothing: the fault may lie with the kernel, the build or the clock."""
+    with curating():
+        for evidence in evaluation.evidence.filter(gain__gt=0):
+            evidence.delete()
+            evidence.direction.relocate()
+            if evidence.strategy:
+                evidence.strategy.relocate()

@@ -1,0 +1,120 @@
+"""`kernelhub doctor`: tries each thing that a run needs, and says how to mend what fails."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import typer
+
+from apps.benchmarks.judge.verdict import DeviceInfo, Job, Outcome
+from kernelhub import paths
+from kernelhub.commands import shared
+
+LOW_DISK = 2 << 30
+TASK = """
+import torch
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return x + x
+
+def get_inputs():
+    return [torch.randn(1024)]
+
+def get_init_inputs():
+    return []
+"""
+KERNEL = """
+import torch
+from kernelhub.runtime import {language}
+
+ops = {language}("{prefix} void twice(const float* x, float* y) {{ for (int i = 0; i < 1024; i++) y[i] = 2 * x[i]; }}")
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        y = torch.empty_like(x)
+        ops.twice(x, y{launch})
+        return y
+"""
+KERNELS = {
+    "cpu": KERNEL.format(language="cpp", prefix="", launch=""),
+    "cuda": KERNEL.format(language="cuda", prefix="__global__", launch=", grid=1, block=1"),
+}
+REMEDIES = {
+    "cpu": "Install a C++ compiler with OpenMP, such as Debian's g++, or name one in CXX.",
+    "cuda": "Install a CUDA build of torch that suits this driver.",
+}
+
+
+class Finding(NamedTuple):
+    subject: str
+    detail: str
+    remedy: str = ""  # Empty if all is well.
+
+
+def doctor() -> None:
+    """Say what is missing on this host, and how to fix it."""
+    healthy = True
+    for check in (_disk, _devices, _services):
+        for subject, detail, remedy in check():
+            typer.echo(f"{'FAIL' if remedy else 'ok':<5}{subject}: {detail}" + f"\n     {remedy}" * bool(remedy))
+            healthy = healthy and not remedy
+    raise typer.Exit(0 if healthy else shared.FAILED)
+
+
+def _disk() -> Iterator[Finding]:
+    free = shutil.disk_usage(paths.home()).free
+    remedy = "Free some space, or move KERNELHUB_HOME." if free < LOW_DISK else ""
+    yield Finding("home", f"{paths.home()}, {free / 2**30:.1f} GiB free", remedy)
+
+
+def _devices() -> Iterator[Finding]:
+    from apps.benchmarks.judge.client import Judge, JudgeError
+
+    with Judge(paths.home()) as judge:
+        try:
+            for device in judge.devices:
+                verdict = judge.evaluate(Job(TASK, KERNELS[device.kind], device.id))
+                if verdict.verdict == Outcome.CORRECT:
+                    yield Finding(device.id, f"{device.name} built and ran a kernel in the sandbox ({device.stack})")
+                else:
+                    yield Finding(device.id, verdict.reason, REMEDIES[device.kind])
+            yield from _cuda_tools(judge.devices)
+        except JudgeError as error:
+            yield Finding("judge", str(error), "It needs torch, libseccomp, and a Linux kernel with Landlock enabled.")
+
+
+def _cuda_tools(devices: list[DeviceInfo]) -> Iterator[Finding]:
+    if any(device.kind == "cuda" for device in devices):
+        from cuda.pathfinder import find_nvidia_binary_utility
+
+        nvcc = shutil.which("nvcc") or find_nvidia_binary_utility("nvcc")
+        remedy = "Install the CUDA toolkit, or `pip install 'cuda-toolkit[nvcc,cccl]'`."
+        yield Finding("nvcc", nvcc or "missing, so CUDA winners cannot be confirmed", "" if nvcc else remedy)
+    elif Path("/dev/nvidiactl").exists() and os.environ.get("CUDA_VISIBLE_DEVICES") != "":
+        yield Finding("GPU", "this host has an NVIDIA driver, but torch finds no device", REMEDIES["cuda"])
+
+
+def _services() -> Iterator[Finding]:
+    from kernelhub import hub
+
+    with hub.opened():
+        from django.conf import settings
+        from django.db import connection
+
+        from apps.optimizer import llm
+        from apps.optimizer.reports import printable
+
+        place = "embedded" if hub.is_embedded() else "at DATABASE_URL"
+        yield Finding("database", f"PostgreSQL {connection.connection.info.server_version // 10_000}, {place}")
+        if not settings.LLM_MODEL:
+            yield Finding("LLM", "none is configured, so runs use recipes alone; OPENAI_API_KEY turns one on")
+            return
+        try:
+            llm.complete(settings.LLM_MODEL, "Answer with one word: ready.")
+        except llm.ProviderError as error:
+            yield Finding("LLM", printable(str(error)), "Check OPENAI_API_KEY, OPENAI_BASE_URL and KERNELHUB_MODEL.")
+        else:
+            yield Finding("LLM", f"{settings.LLM_MODEL} answers")

@@ -1,0 +1,222 @@
+from datetime import timedelta
+
+import pytest
+
+from apps.benchmarks.models import Task, Visibility
+from apps.memory.content import Content
+from apps.memory.models import Direction, Evidence, Strategy
+from apps.optimizer import planning, results
+from apps.optimizer.models import Kind, Phase, Run, RunError, Status, StepStatus, Ticket
+from apps.optimizer.reports import best_source
+from tests.memory.verdicts import TASK, passed
+from tests.optimizer.conftest import RECIPES, Player
+from tests.optimizer.llm_server import reply
+
+
+def slug(step):
+    return step.strategy.strategy.slug
+
+
+def test_a_recipe_builds_on_the_best_kernel_so_far(play, recipes):
+    player = play(recipes=True)
+    player.match(*RECIPES)
+    loser, winner = player.apply(0.5), player.apply(2.0)
+    player.match(*RECIPES)
+    step = player.run.open_step
+    assert (loser.parent, winner.parent, step.parent) == (None, None, winner)
+    assert slug(step) not in (slug(loser), slug(winner))
+
+
+def test_a_slow_recipe_is_tried_again_on_a_faster_parent_and_a_rejected_one_is_not(play, recipes):
+    player = play(recipes=True)
+    player.match(*RECIPES)
+    slow, _, winner = player.apply(0.9), player.apply("wrong"), player.apply(2.0)
+    player.match(*RECIPES)
+    again = player.apply(1.5)
+    assert (slug(again), again.parent) == (slug(slow), winner)
+    assert player.run.phase == Phase.WRITE
+    assert player.run.open_step.parent == winner
+
+
+def test_only_recipes_that_match_are_tried(play, recipes):
+    player = play(recipes=True)
+    player.match("recipe_b")
+    assert slug(player.apply(1.0)) == "recipe_b"
+    assert player.run.phase == Phase.WRITE
+
+
+def test_the_recipe_phase_is_bounded(play, recipes, monkeypatch):
+    monkeypatch.setattr(planning, "MAX_RECIPE_STEPS", 2)
+    player = play(recipes=True)
+    player.match(*RECIPES)
+    player.apply(1.0), player.apply(1.0)
+    assert player.run.phase == Phase.WRITE
+
+
+def test_a_run_without_an_llm_says_that_it_used_recipes_alone(play):
+    run = play(model="").run
+    assert run.phase == Phase.CONFIRM
+    assert run.notes == ["No LLM is configured, so this run used recipes alone."]
+
+
+def test_a_rejection_gets_one_repair_before_the_strategy_is_blamed(play):
+    player = play()
+    first = player.write("off by one")
+    assert not Evidence.objects.exists()
+    repair = player.write("still off")
+    assert (repair.repairs, repair.strategy) == (first, first.strategy)
+    assert "off by one" in repair.prompt
+    assert first.kernel.source.strip() in repair.prompt
+    assert Evidence.objects.get().child == repair.evaluation
+    assert player.run.open_step.repairs is None
+    assert player.run.open_step.strategy != first.strategy
+
+
+def test_a_bug_that_a_repair_fixes_does_not_count_against_the_idea(play):
+    player = play()
+    player.write("typo"), player.write(2.0)
+    assert Evidence.objects.get().gain == pytest.approx(0.693, abs=0.001)
+
+
+def test_a_duplicate_shares_the_first_verdict_and_adds_no_evidence(play):
+    player = play()
+    first = player.write(2.0)
+    player.answer(reply(first.kernel.source))
+    second = player.judge(None)
+    assert (second.status, second.evaluation) == (StepStatus.DUPLICATE, first.evaluation)
+    assert Evidence.objects.count() == 1
+
+
+def test_evidence_goes_to_the_strategy_that_the_reply_names_and_to_its_transition(play):
+    player = play()
+    first = player.write(2.0, "fuse_b")
+    second = player.write(4.0)
+    assert [(row.revision, row.previous) for row in Evidence.objects.order_by("id")] == [
+        (Strategy.objects.get(slug="fuse_b").current, None),
+        (second.strategy, first.direction),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("mode", "advised", "remembered", "moves"),
+    [("htam", 1, 1, 1), ("frozen", 1, 0, 1), ("no-history", 1, 1, 0), ("flat", 1, 1, 0), ("none", 0, 0, 0)],
+)
+def test_each_memory_mode_reads_and_writes_what_it_says(play, mode, advised, remembered, moves):
+    player = play(memory_mode=mode)
+    player.write(2.0)
+    step = player.run.open_step
+    assert step.prompt.count("# Direction:") == advised
+    assert Evidence.objects.count() == remembered
+    assert len((step.terms or {}).get("moves", [])) == moves
+
+
+def test_recipes_still_run_without_memory(play, recipes):
+    player = play(recipes=True, memory_mode="none")
+    player.match(*RECIPES)
+    assert {slug(player.apply(1.0)) for _ in RECIPES} == set(RECIPES)
+
+
+def test_a_teams_strategy_reaches_only_prompts_that_the_team_alone_can_read(play, owner, reviewer, team):
+    reviewer.teams.add(team)
+    secret = Content("Trade secret", "Always.", ["Do it."], prior=1.0)
+    Strategy.objects.propose(Direction.objects.get(slug="fusion"), secret, author=owner, team=team).promote(reviewer)
+    private = Task.objects.create(name="Private", team=team, visibility=Visibility.TEAM).revise(TASK)
+    assert "Trade secret" in play(private).run.open_step.prompt
+    assert "Trade secret" not in play().run.open_step.prompt
+
+
+def test_prompts_begin_alike_so_that_providers_can_cache_them(play):
+    player = play()
+    first = player.write(2.0)
+    stable = first.prompt.partition("# The kernel to beat")[0]
+    assert TASK.strip() in stable
+    assert player.run.open_step.prompt.startswith(stable)
+
+
+def test_a_hint_reaches_later_prompts_as_it_was_typed(play):
+    player = play()
+    player.run.add_hint("Try <float4> & {{ tiles }}\0")
+    player.write(1.0)
+    assert "Try <float4> & {{ tiles }}" in player.run.open_step.prompt
+
+
+def test_no_step_starts_past_the_budget_of_tokens(play):
+    player = play(max_tokens=200)
+    player.write(1.0), player.write(1.0)
+    assert (player.run.phase, player.run.tokens) == (Phase.CONFIRM, 240)
+    assert player.run.notes == ["The budget of 200 tokens is spent."]
+
+
+def test_no_step_starts_past_the_budget_of_time(play):
+    player = play(max_seconds=60)
+    Run.objects.update(started_at=player.run.created_at - timedelta(seconds=61))
+    player.write(2.0)
+    assert player.run.phase == Phase.CONFIRM
+
+
+def test_a_run_stops_early_at_the_bandwidth_of_its_gpu(play):
+    player = play()
+    player.write(3.0, bandwidth=0.97)
+    assert player.run.phase == Phase.CONFIRM
+    assert "97%" in player.run.notes[0]
+
+
+@pytest.mark.parametrize("second_time", ["flaky", 1.0])
+def test_a_winner_that_does_not_hold_gives_way_to_the_next_best(play, second_time):
+    player = play(max_steps=2)
+    good, lucky = player.write(2.0), player.write(5.0)
+    player.confirm(second_time)
+    player.confirm(1.9)
+    assert (player.run.status, player.run.result.kernel, player.run.result.speedup) == ("finished", good.kernel, 1.9)
+    assert [row.child for row in Evidence.objects.all()] == [good.evaluation]
+    assert f"Step {lucky.number}" in player.run.notes[0]
+
+
+def test_the_reference_is_kept_if_nothing_is_faster(play):
+    player = play(max_steps=2)
+    player.write(0.5), player.write(1.01)
+    assert planning.next_to_confirm(player.run) is None
+    player.confirm(1.0)
+    assert (player.run.status, player.run.result.kernel) == (Status.FINISHED, None)
+    namespace = {}
+    exec(best_source(player.run), namespace)
+    assert issubclass(namespace["ModelNew"], namespace["Model"])
+
+
+def test_a_disqualified_kernel_is_neither_parent_nor_winner(play, reviewer):
+    player = play(max_steps=3)
+    honest, cheat = player.write(2.0), player.write(9.0)
+    cheat.evaluation.disqualify(reviewer, "It caches.")
+    player.write(0.5)
+    assert player.run.best_step == planning.next_to_confirm(player.run) == honest
+
+
+def test_a_run_continues_from_a_persons_kernel_even_if_that_is_slow(play, revision):
+    player = play(incumbent=revision.add_kernel("class ModelNew:\n    mine = True\n"))
+    first = player.judge(0.8)
+    assert (first.writer, player.run.open_step.parent) == ("person", first)
+    assert "mine = True" in player.run.open_step.prompt
+
+
+def test_a_submission_is_confirmed_at_any_speed(revision, device):
+    player = Player(Run.objects.submit(revision.add_kernel("class ModelNew: ..."), device))
+    player.store(results.store_baseline, passed(1.0))
+    player.judge(0.7)
+    player.confirm(0.6)
+    assert (player.run.status, player.run.result.speedup, player.run.result.confirmed) == (Status.FINISHED, 0.6, True)
+
+
+def test_a_preflight_ends_with_the_baseline(revision, device):
+    player = Player(Run.objects.preflight(revision, device))
+    player.store(results.store_baseline, passed(1.0))
+    assert (player.run.kind, player.run.status, player.run.result) == (Kind.PREFLIGHT, Status.FINISHED, None)
+
+
+def test_an_agents_step_holds_no_worker_and_takes_one_reply(play):
+    run = play(writer="agent", model="").run
+    assert not Ticket.objects.exists()
+    run.answer(run.awaited_step.number, reply("class ModelNew: ...") + "\0\ud800")
+    assert run.ticket.queue == f"device:{run.device_id}"
+    assert run.open_step.kernel.source == "class ModelNew: ...\n"
+    with pytest.raises(RunError, match="not waiting"):
+        run.answer(1, "Another.")
