@@ -30,7 +30,7 @@ def judge(
 
     sources = shared.read_source(task), shared.read_source(kernel)
     try:
-        with Judge(paths.home()) as arbiter:
+        with Judge(paths.home(), compilers=False) as arbiter:
             job = Job(
                 *sources,
                 device=arbiter.resolve(device),

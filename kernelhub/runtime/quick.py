@@ -6,12 +6,12 @@ import os
 import subprocess
 from collections.abc import Callable, Sequence
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from . import toolchain
+from . import nvrtc, toolchain
+from .nvrtc import checked
 from .signature import Signature
 
 Launcher = Callable[..., None]
@@ -49,54 +49,22 @@ def build_cuda(source: str, flags: Sequence[str], signatures: list[Signature]) -
     architecture = toolchain.cuda_architecture()
     folder = toolchain.build_folder(source, tuple(flags), architecture)
     if not (folder / "names.json").exists():
-        _compile(folder, source, [f"--gpu-architecture=sm_{architecture}", *flags], [s.name for s in signatures])
+        options = [f"--gpu-architecture=sm_{architecture}", *flags]
+        image, names = nvrtc.compile(source, options, [signature.name for signature in signatures])
+        for name, content in (("kernel.cubin", image), ("names.json", json.dumps(names).encode())):
+            draft = folder / f"{os.getpid()}.draft"
+            draft.write_bytes(content)
+            draft.replace(folder / name)
     image, names = (folder / "kernel.cubin").read_bytes(), json.loads((folder / "names.json").read_text())
     return {signature.name: CudaLauncher(image, names[signature.name], signature) for signature in signatures}
-
-
-def _compile(folder: Path, source: str, flags: list[str], names: list[str]) -> None:
-    from cuda.bindings import nvrtc
-    from cuda.pathfinder import find_nvidia_header_directory
-
-    # Looking for headers takes longer than compiling a small kernel does.
-    headers = (
-        filter(None, map(find_nvidia_header_directory, ("cudart", "cccl", "nvcc"))) if "#include" in source else ()
-    )
-    options = [option.encode() for option in ("--std=c++17", *(f"-I{path}" for path in headers), *flags)]
-    program = _checked(
-        nvrtc.nvrtcCreateProgram(toolchain.with_prelude("cuda", source).encode(), b"kernel.cu", 0, [], [])
-    )
-    try:
-        for name in names:
-            _checked(nvrtc.nvrtcAddNameExpression(program, name.encode()))
-        if nvrtc.nvrtcCompileProgram(program, len(options), options)[0]:
-            log = b" " * _checked(nvrtc.nvrtcGetProgramLogSize(program))
-            _checked(nvrtc.nvrtcGetProgramLog(program, log))
-            raise toolchain.BuildError(log[:-1].decode(errors="replace"))
-        image = b" " * _checked(nvrtc.nvrtcGetCUBINSize(program))
-        _checked(nvrtc.nvrtcGetCUBIN(program, image))
-        lowered = {name: _checked(nvrtc.nvrtcGetLoweredName(program, name.encode())).decode() for name in names}
-    finally:
-        nvrtc.nvrtcDestroyProgram(program)
-    for name, content in (("kernel.cubin", image), ("names.json", json.dumps(lowered).encode())):
-        draft = folder / f"{os.getpid()}.draft"
-        draft.write_bytes(content)
-        draft.replace(folder / name)
-
-
-def _checked(result: tuple[Any, ...]) -> Any:
-    """cuda.bindings returns a status and then the values."""
-    if result[0]:
-        raise RuntimeError(result[0].name)
-    return result[-1]
 
 
 @cache
 def _load(image: bytes, device: int) -> Any:
     from cuda.bindings import driver
 
-    _checked(driver.cuCtxSetCurrent(_checked(driver.cuDevicePrimaryCtxRetain(device))))
-    return _checked(driver.cuModuleLoadData(image))
+    checked(driver.cuCtxSetCurrent(checked(driver.cuDevicePrimaryCtxRetain(device))))
+    return checked(driver.cuModuleLoadData(image))
 
 
 class CudaLauncher:
@@ -110,7 +78,7 @@ class CudaLauncher:
     def function(self, device: int) -> Any:
         if device not in self.functions:
             module = _load(self.image, device)
-            self.functions[device] = _checked(self.driver.cuModuleGetFunction(module, self.symbol.encode()))
+            self.functions[device] = checked(self.driver.cuModuleGetFunction(module, self.symbol.encode()))
         return self.functions[device]
 
     def __call__(self, *arguments: Any) -> None:

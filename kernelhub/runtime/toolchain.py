@@ -8,30 +8,23 @@ from pathlib import Path
 import torch
 
 CPP_FLAGS = ("-O3", "-march=native", "-fopenmp", "-fno-math-errno", "-fno-trapping-math")
-# NVRTC has no standard headers, so these names are declared in the same way for both builds.
-CUDA_PRELUDE = """\
-typedef signed char int8_t; typedef short int16_t; typedef int int32_t; typedef long int64_t;
-typedef unsigned char uint8_t; typedef unsigned short uint16_t; typedef unsigned uint32_t;
-typedef unsigned long uint64_t; typedef unsigned long uintptr_t;
-#ifdef __CUDACC_RTC__
-#define INFINITY __int_as_float(0x7f800000)
-#define NAN __int_as_float(0x7fffffff)
-#endif
-"""
-CPP_PRELUDE = "#include <cstddef>\n#include <cstdint>\n"
 
 
 class BuildError(RuntimeError):
     def __init__(self, log: str) -> None:
-        lines = log.strip().splitlines()
-        first = next((i for i, line in enumerate(lines) if re.search(r"\berror\b", line)), 0)
-        super().__init__("\n".join(["The source does not compile:", *lines[first : first + 24]]))
+        super().__init__(f"The source does not compile:\n{first_errors(log)}")
+
+
+def first_errors(log: str) -> str:
+    lines = log.strip().splitlines()
+    first = next((i for i, line in enumerate(lines) if re.search(r"\berror\b[^:]{0,12}:", line)), 0)
+    return "\n".join(line[-300:] for line in lines[first : first + 24])
 
 
 def with_prelude(language: str, source: str) -> str:
-    """Compilers then count lines from the start of the kernel's own source."""
-    prelude, name = (CUDA_PRELUDE, "kernel.cu") if language == "cuda" else (CPP_PRELUDE, "kernel.cpp")
-    return f'{prelude}#line 1 "{name}"\n{source}\n'
+    """For nvcc and the C++ compiler, which then count lines from the start of the kernel's own source."""
+    name = "kernel.cu" if language == "cuda" else "kernel.cpp"
+    return f'#include <cstddef>\n#include <cstdint>\n#line 1 "{name}"\n{source}\n'
 
 
 def cuda_architecture() -> str:

@@ -122,3 +122,9 @@ def test_cuda_launches_on_the_current_stream_so_that_a_graph_captures_it(build, 
     x.normal_()
     graph.replay()
     torch.testing.assert_close(out, 4 * x)
+
+
+@pytest.mark.parametrize("header", ["cuda_pipeline.h", "cooperative_groups.h", "cub/warp/warp_reduce.cuh", "cfloat"])
+def test_cuda_headers_and_the_sized_integers_get_along(header):
+    source = f"#include <{header}>\n__global__ void f(float* x, long a, int64_t b) {{ x[min(a, b)] = -INFINITY; }}"
+    assert cuda(source).f.launcher.image.startswith(b"\x7fELF")

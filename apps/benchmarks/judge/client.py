@@ -1,5 +1,6 @@
 """The door to the judge: a fork server that holds torch, so that the caller never has to."""
 
+import contextlib
 import os
 import socket
 import subprocess
@@ -36,10 +37,14 @@ class ScriptError(RuntimeError):
 
 
 class Judge:
-    """Safe to share between threads. The fork server starts at first use and ends with this process."""
+    """Safe to share between threads, and with forked children. The fork server starts at first use.
 
-    def __init__(self, home: Path) -> None:
-        self.folder = home / "judge"
+    With `compilers` the server imports torch.export and torch.compile too, which takes seconds once and saves them in
+    each sandbox that needs either.
+    """
+
+    def __init__(self, home: Path, *, compilers: bool = True) -> None:
+        self.folder, self.compilers = home / "judge", compilers
         self._lock = threading.Lock()
         self._server: subprocess.Popen[bytes] | None = None
 
@@ -94,9 +99,7 @@ class Judge:
         try:
             with ours:
                 with theirs, self._lock:
-                    if self._server is None or self._server.poll() is not None:
-                        self._start()
-                    socket.send_fds(self._door, [b"."], [theirs.fileno()])
+                    self._hand_over(theirs)
                 wire.send(ours, request)
                 reply = wire.receive(ours, wire.Reply)
         except (EOFError, OSError) as error:
@@ -106,12 +109,21 @@ class Judge:
             raise JudgeError(reply.error)
         return msgspec.msgpack.decode(reply.value, type=answer)
 
+    def _hand_over(self, connection: socket.socket) -> None:
+        if self._server is not None:
+            with contextlib.suppress(OSError):
+                socket.send_fds(self._door, [b"."], [connection.fileno()])
+                return
+            self._door.close()
+        self._start()
+        socket.send_fds(self._door, [b"."], [connection.fileno()])
+
     def _start(self) -> None:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._door, door = socket.socketpair()
         with door, open(self.folder / "server.log", "ab") as log:
             self._server = subprocess.Popen(
-                [sys.executable, "-P", "-m", "apps.benchmarks.judge.server"],
+                [sys.executable, "-P", "-m", "apps.benchmarks.judge.server", *["--compilers"] * self.compilers],
                 cwd=self.folder,
                 env={name: os.environ[name] for name in INHERITED if name in os.environ},
                 stdin=door,

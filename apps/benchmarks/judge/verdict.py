@@ -37,6 +37,16 @@ class Bottleneck(StrEnum):
     LATENCY = "latency"  # Far from every ceiling.
 
 
+class Limits(Struct, frozen=True):
+    """What one sandbox may use, all its processes together."""
+
+    memory: int | None = None  # Resident bytes. By default, half of the host's.
+    processes: int = 128
+    threads: int = 4096
+    disk: int = 4 << 30
+    output: int = 16 << 20
+
+
 class Job(Struct, frozen=True):
     task: str
     kernel: str | None = None  # None vets, times and profiles the reference alone, at a speedup of 1.
@@ -47,6 +57,7 @@ class Job(Struct, frozen=True):
     timeout: float = 60.0
     compile_baseline: bool = False
     extension: bool = False  # Build the runtime's `cuda` and `cpp` sources as torch extensions.
+    limits: Limits = Limits()
 
     @property
     def build_timeout(self) -> float:

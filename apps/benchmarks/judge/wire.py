@@ -38,6 +38,7 @@ class Executed(Struct):
 class Reply(Struct):
     value: msgspec.Raw = msgspec.Raw(msgspec.msgpack.encode(None))
     error: str = ""
+    out_of_memory: bool = False
 
 
 def reply(value: object) -> Reply:

@@ -1,0 +1,86 @@
+"""The process that answers one request. It holds the seeds, the comparison and the clock, and runs no user code."""
+
+import fcntl
+import os
+import socket
+import traceback
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from apps.benchmarks.judge import devices, sandbox, wire
+from apps.benchmarks.judge.faults import Crowded, Fault, Unavailable
+from apps.benchmarks.judge.gate import Gate
+from apps.benchmarks.judge.layout import Layout
+from apps.benchmarks.judge.nursery import Nursery
+from apps.benchmarks.judge.party import Host, Party
+from apps.benchmarks.judge.remote import Unreadable
+from apps.benchmarks.judge.trial import Trial
+from apps.benchmarks.judge.verdict import DeviceInfo, Job, Limits
+from kernelhub.runtime.toolchain import digest
+
+
+def answer(client: socket.socket, folder: Path) -> None:
+    nursery = Nursery(folder, client)
+    request = wire.receive(client, wire.Request)
+    with ExitStack() as cleanup:  # After the reply: freeing a GPU takes a moment that the client need not wait for.
+        try:
+            sandbox.check(folder)
+            reply = wire.reply(Arbiter(nursery, client, folder, cleanup).answer(request))
+        except Unavailable as error:
+            reply = wire.Reply(error=str(error))
+        except Exception:  # noqa: BLE001
+            reply = wire.Reply(error=f"The judge failed:\n{traceback.format_exc()}")
+        wire.send(client, reply)
+
+
+class Arbiter:
+    def __init__(self, nursery: Nursery, client: socket.socket, folder: Path, cleanup: ExitStack) -> None:
+        self.nursery, self.client, self.folder, self.cleanup = nursery, client, folder, cleanup
+
+    def answer(self, request: wire.Request) -> object:
+        if isinstance(request, wire.Execute):
+            return self._execute(request)
+        if isinstance(request, wire.ListDevices):
+            return self._devices()
+        job = request.job
+        caches = {role: self._cache(job, role) for role in ("kernel", "compiled")[: 1 + job.compile_baseline]}
+        return Trial(self._host(job.device, job.limits), job, self.folder, caches).run()
+
+    def _devices(self) -> list[DeviceInfo]:
+        found = [devices.gpu(index, f"cuda:{index}") for index in range(torch.cuda.device_count())]
+        try:
+            party = Party(self._host("cpu", Limits()), "first sandbox", Fault)
+            party.memory.tensors(party.ask("show", Layout, seconds=60))
+        except (Fault, Unreadable) as error:
+            raise Unavailable(f"No sandbox can be set up: {error}") from error
+        return [*found, devices.cpu()]
+
+    def _execute(self, request: wire.Execute) -> wire.Executed:
+        party = Party(self._host(request.device, Limits()), "script", Fault)
+        try:
+            arguments = {"function": request.function, "argument": request.argument}
+            return wire.Executed(party.ask("execute", Any, seconds=request.timeout, **arguments))
+        except Crowded as crowded:
+            return wire.Executed(error=str(crowded.fault))
+        except Fault as fault:
+            return wire.Executed(error=str(fault))
+
+    def _host(self, device: str, limits: Limits) -> Host:
+        gpu = os.environ["CUDA_VISIBLE_DEVICES"] = devices.visible_name(device)
+        host = Host(self.nursery, self.client, Gate(self.folder, f"gpu-{gpu}" if gpu else "cpu"), gpu, limits)
+        self.cleanup.callback(host.dismiss)
+        return host
+
+    def _cache(self, job: Job, role: str) -> Path:
+        """The task runs in the kernel's process, so a cache belongs to the two together, on one toolchain."""
+        text = job.kernel if role == "kernel" else None
+        path = self.folder / "builds" / digest(role, job.task, text, torch.__version__, job.device == "cpu")
+        path.mkdir(parents=True, exist_ok=True)
+        fcntl.flock(self.cleanup.enter_context(path.with_suffix(".lock").open("w")), fcntl.LOCK_EX)
+        for parent, _, files in os.walk(path):
+            if "lock" in files:  # torch would wait for ever for a build that was killed.
+                os.unlink(f"{parent}/lock")
+        return path

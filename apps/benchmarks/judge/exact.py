@@ -1,0 +1,70 @@
+"""Runs a reference in float64, whatever types it names, and takes a census of its operators."""
+
+from collections import Counter
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map
+from torch.utils.flop_counter import flop_registry
+
+NARROW = (torch.float32, torch.float16, torch.bfloat16)
+WIDER = {**dict.fromkeys(NARROW, torch.float64), torch.complex64: torch.complex128}
+
+
+def widen(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.to(WIDER[value.dtype]) if value.dtype in WIDER else value
+    return WIDER.get(value, value) if isinstance(value, torch.dtype) else value
+
+
+def widen_model(model: nn.Module) -> nn.Module:
+    for module in model.double().modules():
+        vars(module).update({k: widen(v) for k, v in vars(module).items() if isinstance(v, torch.Tensor)})
+    return model
+
+
+class Eager(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Skipping it means importing it, which takes seconds.
+
+
+class InFloat64(Eager):
+    """With `jitter`, results that `dtype` would have to round are moved by that much, to show which ties are close."""
+
+    def __init__(self, jitter: float = 0.0, dtype: torch.dtype = torch.float32) -> None:
+        super().__init__()
+        self.jitter, self.dtype = jitter, dtype
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*tree_map(widen, args), **tree_map(widen, kwargs or {}))
+        if func.is_view or func._schema.is_mutable:
+            return result
+        return tree_map(self._shake if self.jitter else widen, result)
+
+    def _shake(self, value: Any) -> Any:
+        value = widen(value)
+        if not isinstance(value, torch.Tensor) or value.dtype != torch.float64:
+            return value
+        rounded = (value.to(self.dtype) != value) & value.isfinite()
+        size = value.abs() + value[rounded].abs().median().nan_to_num()
+        return torch.where(rounded, value + self.jitter * size * (2 * torch.rand_like(value) - 1), value)
+
+
+class Census(Eager):
+    def __init__(self) -> None:
+        super().__init__()
+        self.operators: Counter[str] = Counter()
+        self.flops = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result, packet = func(*args, **(kwargs or {})), func.overloadpacket
+        if not func.is_view and packet.__name__ != "_unsafe_view":
+            self.operators[packet.__name__] += 1
+        if packet in flop_registry:
+            self.flops += flop_registry[packet](*args, **(kwargs or {}), out_val=result)
+        elif packet.__name__ == "_scaled_dot_product_flash_attention_for_cpu":
+            self.flops += 4 * args[0].numel() * args[1].shape[-2]
+        return result

@@ -1,0 +1,215 @@
+"""What runs inside a sandbox: a model, driven by the arbiter's requests. Nothing that it says is taken on trust."""
+
+import contextlib
+import importlib
+import os
+import socket
+import sys
+from collections import deque
+from time import perf_counter_ns
+from typing import Any
+
+import msgspec
+import torch
+from msgspec import Struct
+from torch import nn
+from torch.utils._pytree import tree_leaves
+
+from apps.benchmarks.judge import allocator, exact, layout, loading, profiler, source, wire
+from apps.benchmarks.judge.layout import Layout
+from apps.benchmarks.judge.verdict import Job, KernelTime, Precision
+
+SHIFT, SHIFTS = 4096, 8
+
+
+class Called(Struct, array_like=True):
+    layout: Layout
+    nanoseconds: layout.Count
+
+
+def serve(channel: socket.socket, device: str) -> None:
+    sys.argv = ["kernel"]
+    guest = Guest(device)
+    while True:
+        request, arguments = wire.receive(channel, tuple[str, dict[str, Any]])
+        try:
+            reply = wire.reply(getattr(guest, request)(**arguments))
+        except (layout.LayoutError, source.SourceError) as error:
+            reply = wire.Reply(error=f"cannot be judged: {error}")
+        except BaseException as error:  # noqa: BLE001
+            text = loading.explain(error)
+            reply = wire.Reply(error=f"raised {text}", out_of_memory="out of memory" in text or "ALLOC_FAILED" in text)
+        wire.send(channel, reply)
+
+
+class Guest:
+    """`draw` and `exact` are asked of the reference only, and `prepare` and `profile` of a kernel only."""
+
+    def __init__(self, device: str) -> None:
+        self.device = device
+        self.synchronize = torch._C._cuda_synchronize if device == "cuda" else lambda: None
+        self.model: Any = None
+        self.twin: nn.Module | None = None
+        self.arguments: list[Any] = []
+        self.cotangents: list[torch.Tensor] = []
+        self.output_types: list[tuple[torch.Size, torch.dtype]] = []
+        self.results: deque[Any] = deque()
+        self.buffers: list[torch.Tensor] = []
+        self.shift = 0
+        allocator.retain_freed_memory()
+
+    def show(self) -> Layout:
+        """Something to read, for a host's first test of its sandbox."""
+        return self._described(output=torch.ones(1))
+
+    def execute(self, function: str, argument: Any) -> Any:
+        module, _, name = function.partition(":")
+        return getattr(importlib.import_module(module), name)(argument, self.device)
+
+    def load(self, job: dict[str, Any], role: str) -> None:
+        self.job, self.role = msgspec.convert(job, Job), role
+        self.tick = torch.zeros(1, device=self.device)
+        if self.device == "cpu":
+            torch.Tensor.cuda = lambda tensor, *args, **kwargs: tensor  # type: ignore[method-assign, assignment]
+        self.task = loading.load(self.job.task, "task")
+        self.kind = self.task.Model
+        if role == "kernel" and self.job.kernel is not None:
+            source.check_kernel(self.job.kernel)
+            self.kind = loading.load(self.job.kernel, "kernel").ModelNew
+        elif self.job.precision == Precision.RELAXED:
+            torch.backends.cuda.matmul.allow_tf32 = True
+
+    def input_bytes(self) -> int:
+        """Found without making the inputs, where the task allows it."""
+        with contextlib.suppress(Exception):
+            with torch.device("meta"):
+                drawn = tree_leaves(self.task.get_inputs())
+            return sum(item.nbytes for item in drawn if isinstance(item, torch.Tensor))
+        return 0
+
+    def build(self, seed: int, gain: float) -> None:
+        self.model = self.twin = None
+        self.results.clear()
+        self.weights = seed, gain
+        self.module = self.model = self._instantiate()
+        if self.role == "compiled":
+            self.model = torch.compile(self.module, dynamic=False)
+        self.synchronize()
+
+    def state(self) -> Layout:
+        named = {**dict(self.module.named_buffers()), **dict(self.module.named_parameters())}
+        return self._described(weights=named)
+
+    def draw(self, seed: int, copy: bool) -> Layout:
+        """Probes change inputs in place, so tensors that the task keeps and hands out again need `copy`."""
+        self.results.clear()
+        self.arguments, self.cotangents = [], []
+        self.arguments = loading.inputs(self.task, self.device, seed)
+        if copy:
+            self.arguments = layout.convert(self.arguments, torch.clone)
+        if self.job.gradients:
+            if not self.output_types:
+                with torch.no_grad():
+                    outputs = _floats(self.model(*layout.convert(self.arguments, torch.clone)), "output")
+                self.output_types = [(output.shape, output.dtype) for output in outputs]
+            self.cotangents = [torch.randn(size, dtype=dtype, device=self.device) for size, dtype in self.output_types]
+        torch.manual_seed(int.from_bytes(os.urandom(7)))  # So that a random reference shows itself.
+        return self._described(input=self.arguments, gradient=self.cotangents)
+
+    def prepare(self, wanted: Any, moved: bool, keep: int) -> Layout:
+        """Make room for inputs like the reference's, at the same addresses or at others. `keep` results stay alive."""
+        like = msgspec.convert(wanted, Layout)
+        while len(self.results) > keep:
+            self.results.popleft()
+        if [block.size + SHIFT * SHIFTS for block in like.blocks] != [len(buffer) for buffer in self.buffers]:
+            self.buffers = [
+                torch.empty(b.size + SHIFT * SHIFTS, dtype=torch.uint8, device=self.device) for b in like.blocks
+            ]
+        self.shift = (self.shift + moved) % SHIFTS
+        start = self.shift * SHIFT
+        storages = [b.untyped_storage()[start : start + n.size] for b, n in zip(self.buffers, like.blocks, strict=True)]
+        made = {
+            view: torch.empty(0, dtype=layout.DTYPES[view.dtype], device=self.device).set_(
+                storages[view.block], view.offset, view.shape, view.stride
+            )
+            for view in like.views.values()
+        }
+        self.arguments, self.cotangents = (
+            layout.rebuild(like.trees[root], lambda path: made[like.views[path]]) for root in ("input", "gradient")
+        )
+        if self.device == "cuda":
+            allocator.poison_free_gpu_memory()
+        return self._described(input=self.arguments, gradient=self.cotangents)
+
+    def call(self, poison: bool = False) -> Called:
+        with allocator.poisoned_host_memory(poison and self.device == "cpu"):
+            self.tick.zero_()  # The GPU changes over to this process before the timer starts.
+            self.synchronize()
+            start = perf_counter_ns()
+            output = self._run(self.model, self.arguments, self.cotangents)
+            self.synchronize()
+            elapsed = perf_counter_ns() - start
+        return Called(self._described(output=output, input=self.arguments), elapsed)
+
+    def exact(self, jitter: float = 0.0, dtype: str = "float32") -> Layout:
+        """The output in float64, and those inputs that the call changed."""
+        self.twin = self.twin or exact.widen_model(self._instantiate())
+        arguments, cotangents = layout.convert([self.arguments, self.cotangents], _wide_copy)
+        versions = {path: tensor._version for path, tensor in layout.leaves(arguments).items()}
+        with exact.InFloat64(jitter, layout.DTYPES[dtype]):
+            output = self._run(self.twin, arguments, cotangents)
+        tree = layout.flatten(arguments, "input", tensors := {})
+        changed = layout.rebuild(tree, lambda path: tensors[path] if tensors[path]._version != versions[path] else None)
+        return self._described(output=output, input=changed)
+
+    def census(self) -> tuple[dict[str, int], int]:
+        with exact.Census() as census:
+            self._run(self.model, self.arguments, self.cotangents)
+        return census.operators, census.flops
+
+    def peak(self) -> int:
+        self.results.clear()
+        return profiler.peak_bytes(lambda: self._run(self.model, self.arguments, self.cotangents), self.device)
+
+    def profile(self) -> list[KernelTime]:
+        self.results.clear()
+        run = lambda: self._run(self.model, self.arguments, self.cotangents)  # noqa: E731
+        return profiler.kernels(run, self.device, self.job.kernel or "")
+
+    def trim(self, results: bool) -> None:
+        if results:
+            self.results.clear()
+        torch.cuda.empty_cache()
+
+    def _instantiate(self) -> nn.Module:
+        return loading.instantiate(self.task, self.kind, self.device, self.job.mode, *self.weights)
+
+    def _described(self, **roots: Any) -> Layout:
+        described, tensors = layout.describe(**roots)
+        if "output" in roots:
+            self.results.append(tensors)
+        self.synchronize()
+        return described
+
+    def _run(self, model: nn.Module, arguments: list[Any], cotangents: list[torch.Tensor]) -> Any:
+        if not self.job.gradients:
+            with torch.no_grad():
+                return model(*arguments)
+        arguments = layout.convert(arguments, lambda tensor: tensor.detach().requires_grad_(tensor.is_floating_point()))
+        named = getattr(model, "_orig_mod", model).named_parameters()
+        wanted = {name: tensor for name, tensor in (*layout.leaves(arguments).items(), *named) if tensor.requires_grad}
+        output = model(*arguments)
+        pairs = [pair for pair in zip(_floats(output, "output"), cotangents, strict=False) if pair[0].requires_grad]
+        if not pairs:
+            raise layout.LayoutError("gradients are wanted, and autograd knows of no output that has any")
+        outputs, weights = zip(*pairs, strict=True)
+        gradients = torch.autograd.grad(outputs, list(wanted.values()), weights, materialize_grads=True)
+        return {"value": output, "gradients": dict(zip(wanted, gradients, strict=True))}
+
+
+def _floats(value: Any, root: str) -> list[torch.Tensor]:
+    return [tensor for tensor in layout.leaves(value, root).values() if tensor.is_floating_point()]
+
+
+def _wide_copy(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to(exact.widen(tensor.dtype), copy=True)

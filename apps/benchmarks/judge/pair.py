@@ -1,0 +1,160 @@
+"""The reference and a kernel, each in its own process, given the same weights and inputs."""
+
+import secrets
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+
+from apps.benchmarks.judge import compare, devices, layout, probes
+from apps.benchmarks.judge.faults import Rejected, TaskError
+from apps.benchmarks.judge.guest import Called
+from apps.benchmarks.judge.layout import Layout
+from apps.benchmarks.judge.party import Host, Party
+from apps.benchmarks.judge.probes import Probe
+from apps.benchmarks.judge.remote import Unreadable
+from apps.benchmarks.judge.verdict import DeviceInfo, Job
+
+
+@dataclass(frozen=True)
+class Result:
+    layout: Layout
+    tensors: dict[str, torch.Tensor]
+
+
+class Side:
+    """One party with a model. It loads in the background from the moment that it is made."""
+
+    def __init__(self, host: Host, job: Job, role: str, cache: Path | None = None) -> None:
+        name, fault = ("reference", TaskError) if role == "reference" else ("kernel", Rejected)
+        self.job, self.party = job, Party(host, name, fault, cache, extension=job.extension)
+        self.memory = self.party.memory
+        self.party.send("load", seconds=job.build_timeout, job=job, role=role)
+        self.weights: tuple[int, float] | None = None
+        self.calls = 0
+
+    def ask(self, request: str, answer: Any = None, **arguments: Any) -> Any:
+        if self.party.deadline:
+            self.party.receive()
+        seconds = self.job.build_timeout
+        if request == "call":  # The first call of an instance may compile.
+            seconds, self.calls = self.job.timeout if self.calls else seconds, self.calls + 1
+        return self.party.ask(request, answer, seconds=seconds, **arguments)
+
+    def build(self, weights: tuple[int, float]) -> None:
+        self.ask("build", seed=weights[0], gain=weights[1])
+        self.weights, self.calls = weights, 0
+
+    def call(self) -> Result:
+        return self.read(self.ask("call", Called, poison=True).layout)
+
+    def read(self, described: Layout) -> Result:
+        with self.accessed():
+            return Result(described, self.memory.tensors(described))
+
+    def trim(self, *, results: bool) -> None:
+        if results:
+            self.memory.release()
+        self.ask("trim", results=results)
+
+    @contextmanager
+    def accessed(self) -> Iterator[None]:
+        try:
+            yield
+        except Unreadable as error:
+            self.party.fail(f"has tensors that cannot be read ({error})")
+
+
+class Pair:
+    def __init__(self, host: Host, job: Job, cache: Path, *, frugal: bool) -> None:
+        self.host, self.job = host, job
+        self.reference = Side(host, msgspec.structs.replace(job, kernel=None), "reference")
+        self.kernel = Side(host, job, "kernel", cache)
+        self.info: DeviceInfo = devices.gpu(0, job.device) if host.gpu else devices.cpu()
+        self.frugal = frugal  # Give GPU memory back between calls.
+        self.stir = False
+        self.copy_weights = False
+        self.weights = 0, 1.0
+
+    def new_weights(self, gain: float) -> None:
+        self.weights = secrets.randbits(62), gain
+        self.reference.build(self.weights)
+
+    def revive_reference(self) -> None:
+        """After a probe that it could not take. On a GPU a failed assertion spoils the whole process."""
+        self.reference = Side(self.host, self.reference.job, "reference")
+        self.reference.build(self.weights)
+
+    def draw(self, probe: Probe) -> Layout:
+        """Give the reference a probe's inputs."""
+        side = self.reference
+        if self.frugal:
+            side.trim(results=True)
+        drawn: Layout = side.ask("draw", Layout, seed=probe.seed, copy=self.stir)
+        if probe.kind != probes.PLAIN or self.stir:
+            with side.accessed():
+                for index, dtype in float_blocks(drawn).items():
+                    data = side.memory.read(drawn.blocks[index])
+                    probes.apply(probe, index, compare.real(data.view(dtype)), stir=self.stir)
+                    side.memory.write(drawn.blocks[index], data)
+        devices.synchronize(self.info.kind)
+        return drawn
+
+    def hand_over(self, drawn: Layout, *, moved: bool = True, keep: int = 0) -> None:
+        """Copy the reference's inputs to the kernel, which is stopped until its call."""
+        kernel = self.kernel
+        if kernel.weights != self.weights:
+            kernel.build(self.weights)
+            if self.copy_weights:
+                self.match_weights(write=True)
+        room: Layout = kernel.ask("prepare", Layout, wanted=drawn, moved=moved, keep=keep)
+        with kernel.accessed():
+            if room.views != drawn.views or len(room.blocks) != len(drawn.blocks):
+                raise Unreadable("the inputs were not laid out as asked")
+            for source, target in zip(drawn.blocks, room.blocks, strict=True):
+                kernel.memory.write(target, self.reference.memory.read(source))
+        devices.synchronize(self.info.kind)
+
+    def exact(self, **options: Any) -> Result:
+        result = self.reference.read(self.reference.ask("exact", Layout, **options))
+        if self.frugal:
+            self.reference.trim(results=False)
+        return result
+
+    def match_weights(self, *, write: bool) -> bool:
+        """Whether some weight of the kernel's differs from the reference's of that name, or else of that shape alone."""
+        ours, theirs = (side.read(side.ask("state", Layout)) for side in (self.kernel, self.reference))
+        differs = False
+        for path, source in _counterparts(ours.layout, theirs.layout).items():
+            if compare.difference(ours.tensors[path], theirs.tensors[source]):
+                differs = True
+                if write:
+                    with self.kernel.accessed():
+                        data = self.kernel.memory.read(ours.layout.block(path))
+                        ours.layout.views[path].over(data).copy_(theirs.tensors[source])
+                        self.kernel.memory.write(ours.layout.block(path), data)
+        devices.synchronize(self.info.kind)
+        return differs
+
+
+def float_blocks(drawn: Layout) -> dict[int, torch.dtype]:
+    dtypes = {view.block: layout.DTYPES[view.dtype] for view in drawn.views.values() if 0 not in view.shape}
+    return {
+        i: dtype for i, dtype in dtypes.items() if (dtype.is_floating_point and dtype.itemsize > 1) or dtype.is_complex
+    }
+
+
+def _counterparts(ours: Layout, theirs: Layout) -> dict[str, str]:
+    def forms(side: Layout) -> dict[str, object]:
+        return {path: (view.shape, view.dtype) for path, view in side.views.items()}
+
+    mine, others = forms(ours), forms(theirs)
+    matches = {path: path for path, form in mine.items() if others.get(path) == form}
+    mine, others = ({path: form for path, form in side.items() if path not in matches} for side in (mine, others))
+    counts, owners = Counter([*mine.values(), *others.values()]), {form: path for path, form in others.items()}
+    return matches | {path: owners[form] for path, form in mine.items() if counts[form] == 2 and form in owners}

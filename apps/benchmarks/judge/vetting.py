@@ -1,0 +1,108 @@
+"""Refuses a task that no kernel could be judged on, and notes what its reference does."""
+
+import math
+
+import torch
+
+from apps.benchmarks.judge import compare, layout, probes, usage
+from apps.benchmarks.judge.faults import TaskError
+from apps.benchmarks.judge.layout import Layout
+from apps.benchmarks.judge.pair import Pair, Result
+from apps.benchmarks.judge.probes import PLAIN, Probe
+from apps.benchmarks.judge.verdict import Facts, Mode, Precision, TensorInfo
+
+Sample = dict[str, torch.Tensor]
+SAMPLE_SIZE = 1 << 16
+# Parts of the device's memory that a task's inputs, weights and outputs may take: at all, without giving memory back
+# between calls, and beside other verdicts. Each is held about six times over, twice of that in float64.
+LARGEST = {"cuda": 1 / 4, "cpu": 1 / 8}
+ROOMY, SOCIABLE = 1 / 6.2, 1 / 24
+
+
+def sample(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy of a regular grid of elements, which outlives the tensor."""
+    while tensor.numel() > SAMPLE_SIZE:
+        dim = max(range(tensor.dim()), key=lambda dim: tensor.shape[dim])
+        tensor = tensor[(slice(None),) * dim + (slice(None, None, 3),)]
+    return tensor.clone()
+
+
+def samples(result: Result, root: str = "") -> Sample:
+    return {path: sample(result.tensors[path]) for path in result.layout.paths(root)}
+
+
+def distance(first: torch.Tensor, second: torch.Tensor) -> float:
+    if first.shape != second.shape or not compare.is_inexact(first):
+        return 0.0 if torch.equal(first, second) else math.inf
+    return compare.miss(first, second, compare.scale(second)).error
+
+
+def vet(pair: Pair) -> Facts:
+    reference = pair.reference
+    _make_room(pair, reference.ask("input_bytes", int))
+    pair.new_weights(1.0)
+    drawn = samples(reference.read(pair.draw(Probe(PLAIN))), "input")
+    probe = Probe(PLAIN)
+    given = pair.draw(probe)
+    again = samples(reference.read(given), "input")
+    if drawn.keys() == again.keys() and not any(distance(drawn[path], again[path]) for path in drawn):
+        pair.stir = True
+        given = pair.draw(probe)
+    weights: Layout = reference.ask("state", Layout)
+    result = reference.call()
+    first = samples(result, "output")
+    if not any(tensor.numel() for tensor in result.tensors.values()):
+        raise TaskError("The reference returns no tensor and takes none.")
+    for path, tensor in result.tensors.items():
+        if compare.is_inexact(tensor) and path.startswith("output") and math.isnan(compare.largest(tensor)):
+            raise TaskError(f"The reference gives NaN in {path} on the task's own inputs.")
+    outputs = [result.layout.views[path] for path in first]
+    facts = _facts(pair, list(given.views.values()), outputs, list(weights.views.values()))
+    _make_room(pair, facts.compulsory_bytes)
+    _check_repeatable(pair, probe, first)
+    return facts
+
+
+def _check_repeatable(pair: Pair, probe: Probe, first: Sample) -> None:
+    pair.draw(probe)
+    second = samples(pair.reference.call(), "output")
+    for path, tensor in first.items():
+        # Atomic additions may reorder a sum from one call to the next.
+        allowed = 10 * probes.floor(tensor.dtype, Precision.STANDARD) if compare.is_inexact(tensor) else 0
+        if (gap := distance(tensor, second.get(path, tensor.new_empty(0)))) > min(allowed, probes.USELESS):
+            hint = "remove dropout, which train mode leaves on, and " * (pair.job.mode == Mode.TRAIN)
+            raise TaskError(
+                f"The reference disagrees with itself: two calls on the same inputs differ by {gap:.2g} in {path}. "
+                f"To mend that, {hint}pass random numbers and state in as inputs."
+            )
+
+
+def _make_room(pair: Pair, size: int) -> None:
+    memory = pair.info.memory
+    if size > (limit := memory * LARGEST[pair.info.kind]):
+        raise TaskError(f"The task's tensors take {usage.size(size)}; the limit on this device is {usage.size(limit)}.")
+    if size > memory * SOCIABLE and not pair.host.gate.memory.is_exclusive:
+        pair.reference.trim(results=True)
+        pair.host.pause(pair.host.gate.take_memory)
+    pair.frugal |= pair.info.kind == "cuda" and size > memory * ROOMY
+
+
+def _bytes(view: layout.View) -> int:
+    """What a view spans, with a broadcast dimension counted once."""
+    sizes = (size for size, stride in zip(view.shape, view.stride, strict=True) if stride or not size)
+    return math.prod(sizes) * layout.DTYPES[view.dtype].itemsize
+
+
+def _facts(pair: Pair, inputs: list[layout.View], outputs: list[layout.View], weights: list[layout.View]) -> Facts:
+    operators, flops = pair.reference.ask("census", tuple[dict[str, int], int])
+    views = [*dict.fromkeys(inputs), *outputs, *weights]
+    floats = [view for view in views if layout.DTYPES[view.dtype].is_floating_point]
+    return Facts(
+        inputs=[TensorInfo(list(view.shape), view.dtype) for view in inputs],
+        outputs=[TensorInfo(list(view.shape), view.dtype) for view in outputs],
+        dtype=max(floats or views, key=_bytes).dtype,
+        operators={name.replace("\0", ""): count for name, count in operators.items()},
+        flops=flops,
+        compulsory_bytes=sum(map(_bytes, views)),
+        weight_bytes=sum(map(_bytes, weights)),
+    )
