@@ -110,7 +110,8 @@ def combine(base: Content | None, theirs: Content, mine: Content) -> Content:
     """Both sets of changes to `base`. Raises Conflict where they cannot both stand."""
     merged, clashes = {}, []
     for field in Content.__struct_fields__:
-        old, other, own = (getattr(content, field, None) for content in (base, theirs, mine))
+        old: Any = getattr(base, field, None)
+        other, own = getattr(theirs, field), getattr(mine, field)
         if own in (old, other):
             merged[field] = other
         elif _extends(own, old):

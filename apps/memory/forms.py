@@ -4,7 +4,7 @@ from typing import Any, get_args
 import msgspec
 from django import forms
 
-from apps.accounts.models import User
+from apps.accounts.models import Team, User
 from apps.benchmarks.judge.verdict import Bottleneck, Language
 from apps.memory.content import Applies, Content, Dtype, Kind, Refused, Syntax, parse
 from apps.memory.models import Direction, Revision
@@ -79,7 +79,9 @@ class ContentForm(forms.Form):
 
 class ProposalForm(ContentForm):
     direction = forms.ModelChoiceField(Direction.objects.all())
-    team = forms.ModelChoiceField(None, label="Visible to", required=False, empty_label="The whole organization")
+    team = forms.ModelChoiceField(
+        Team.objects.none(), label="Visible to", required=False, empty_label="The whole organization"
+    )
     field_order = ["title", "direction", "team"]
 
     def __init__(self, user: User, *args: Any, **kwargs: Any) -> None:
@@ -88,7 +90,7 @@ class ProposalForm(ContentForm):
 
 
 class EditForm(ContentForm):
-    settled = forms.ModelChoiceField(None, required=False, widget=forms.HiddenInput)
+    settled = forms.ModelChoiceField(Revision.objects.none(), required=False, widget=forms.HiddenInput)
 
     def __init__(self, user: User, revision: Revision, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

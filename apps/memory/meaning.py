@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from django.contrib.postgres.search import SearchQuery, SearchRank, SearchVector
 from django.db.models import F, Q, QuerySet
 from pgvector.django import CosineDistance
 
@@ -20,7 +21,7 @@ MAX_TOKENS = 256
 RETRY_SECONDS = 300
 EMBEDDED_AT_ONCE = 200
 RELATED = 0.2  # Cosine similarities.
-DUPLICATE = 0.8
+DUPLICATE = 0.75
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +50,8 @@ class Encoder:
         tokenizer, session = self._loaded()
         ids = np.array([tokenizer.encode(text).ids], dtype=np.int64)
         feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        return list(session.run(None, feed)[0][0].mean(axis=0).tolist())
+        mean = session.run(None, feed)[0][0].mean(axis=0)
+        return list((mean / np.linalg.norm(mean)).tolist())
 
     def _loaded(self) -> tuple[Any, Any]:
         with self._lock:
@@ -87,6 +89,15 @@ def searchable(user: User) -> QuerySet[Revision]:
     return Revision.objects.visible_to(user).filter(in_use() | Q(state__in=OPEN)).select_related("strategy__direction")
 
 
+def naming(revisions: QuerySet[Revision], text: str, limit: int = 10) -> list[Revision]:
+    """Those that hold all of these very words. The model has never seen names such as wgmma."""
+    title = SearchVector("title", weight="A", config="english")
+    revisions.filter(words=None).update(words=title + SearchVector("when", "steps", "metric", config="english"))
+    query = SearchQuery(text, config="english")
+    found = revisions.filter(Q(words=query) | Q(strategy__slug=text))
+    return list(found.order_by(SearchRank(F("words"), query).desc(), "pk")[:limit])
+
+
 def search(revisions: QuerySet[Revision], text: str, limit: int = 20) -> list[Match]:
     return _nearest(revisions, encode(text), limit)
 
@@ -106,6 +117,8 @@ def _nearest(revisions: QuerySet[Revision], vector: Sequence[float], limit: int)
 
 def _meaning(revision: Revision) -> list[float]:
     if revision.meaning is None:
-        revision.meaning = encode(" ".join([f"{revision.title}.", revision.when, *revision.steps]))
+        # Part by part, because long steps would otherwise drown the title.
+        parts = [revision.title, revision.when, " ".join(revision.steps)]
+        revision.meaning = np.mean([encode(part) for part in parts], axis=0).tolist()
         revision.save(update_fields=["meaning"])
     return list(revision.meaning)

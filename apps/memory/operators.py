@@ -32,7 +32,7 @@ PATTERNS: list[tuple[Family | None, str]] = [
     (Family.NORM, r".*(batch|layer|group|instance|rms|weight)_norm.*"),
     (Family.CONVOLUTION, r".*(convolution|conv(_transpose|_depthwise|_dilated)?[123]d).*"),
     (Family.POOLING, r".*pool.*"),
-    (Family.MATMUL, r"(add|badd|addb|b|int_|scaled_|grouped_)?mm(_activation)?|(add)?mv|v?dot|matmul|einsum|.*linear"),
+    (Family.MATMUL, r"(add|baddb|addb|b|int_|scaled_|grouped_)?mm(_activation)?|(add)?mv|v?dot|matmul|einsum|.*linear"),
     (Family.SCAN, r"(log)?cum(sum|prod|max|min).*"),
     (Family.SORT, r"(arg)?sort|topk|kthvalue|(nan)?median|unique.*|searchsorted"),
     (Family.REDUCTION, r"(nan)?(sum|mean)|prod|(a|arg)?(max|min)|aminmax|(var|std)(_mean)?|any|all|logsumexp"),

@@ -8,6 +8,7 @@ from apps.accounts.models import Role, User
 from apps.benchmarks.models import Device, Evaluation, Task, Visibility
 from apps.memory import library_loader
 from apps.memory.advice import advise
+from apps.memory.content import Content
 from apps.memory.models import Direction, Evidence, Strategy
 from apps.memory.situation import Situation
 from tests.memory.verdicts import GPU, TASK, failed, passed
@@ -82,3 +83,16 @@ def ask(library):
         return advise(Situation.of(verdict or passed(1.0)), history, **options)
 
     return ask
+
+
+def current(slug):
+    return Strategy.objects.get(slug=slug).current
+
+
+@pytest.fixture
+def propose(library, owner):
+    def propose(title="Keep rows in registers", *, author=owner, pitfalls=(), **options):
+        content = Content(title, "When a row is short.", ["Load it once."], list(pitfalls), prior=0.9)
+        return Strategy.objects.propose(Direction.objects.get(slug="fusion"), content, author=author, **options)
+
+    return propose

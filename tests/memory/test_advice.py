@@ -6,7 +6,7 @@ import pytest
 from apps.benchmarks.judge.verdict import Bottleneck, KernelTime, Language
 from apps.benchmarks.models import Visibility
 from apps.memory import library_loader
-from apps.memory.models import Strategy
+from apps.memory.models import Evidence, Strategy
 from tests.memory.conftest import write_strategy
 from tests.memory.verdicts import CPU, OLDER_GPU, passed
 
@@ -115,6 +115,12 @@ def test_disqualifying_an_evaluation_removes_its_effect_on_every_score(ask, step
     assert all(ask(history, mode=mode).terms != old for (history, mode), old in zip(QUESTIONS, before, strict=True))
     getattr(cheat, side).disqualify(reviewer, "It caches its output.")
     assert [ask(history, mode=mode).terms for history, mode in QUESTIONS] == before
+
+
+def test_forgotten_evidence_leaves_no_trace(ask, step):
+    before = ask().terms
+    Evidence.objects.filter(pk=step(2.7).pk).forget()
+    assert ask().terms == before
 
 
 def test_a_team_only_task_moves_no_score_outside_its_team(ask, step, private_task, team):

@@ -1,4 +1,5 @@
 import django.contrib.postgres.fields
+import django.contrib.postgres.search
 import django.db.models.deletion
 import pgvector.django.indexes
 import pgvector.django.vector
@@ -220,6 +221,7 @@ class Migration(migrations.Migration):
                 ("example", models.TextField(blank=True)),
                 ("syntax", models.CharField(max_length=8)),
                 ("recipe", models.TextField(blank=True)),
+                ("words", django.contrib.postgres.search.SearchVectorField(blank=True, null=True)),
                 ("meaning", pgvector.django.vector.VectorField(blank=True, dimensions=384, null=True)),
                 (
                     "author",

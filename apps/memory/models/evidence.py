@@ -50,12 +50,22 @@ class EvidenceQuerySet(TaskScoped["Evidence"]):
 
     def relocate_holders(self) -> None:
         """Recompute the vectors that this evidence has moved, or would move."""
-        wins = self.filter(gain__gt=0)
         with curating():
-            for direction in Direction.objects.filter(pk__in=wins.values("direction")):
-                direction.relocate()
-            for strategy in Strategy.objects.filter(pk__in=wins.values("strategy")):
-                strategy.relocate()
+            for holder in self._holders():
+                holder.relocate()
+
+    def forget(self) -> None:
+        """Delete this evidence, and with it all its effects."""
+        with curating():
+            holders = self._holders()
+            self.delete()
+            for holder in holders:
+                holder.relocate()
+
+    def _holders(self) -> list[Direction | Strategy]:
+        wins = self.filter(gain__gt=0)
+        directions = Direction.objects.filter(pk__in=wins.values("direction"))
+        return [*directions, *Strategy.objects.filter(pk__in=wins.values("strategy"))]
 
     def record(
         self,
@@ -69,12 +79,14 @@ class EvidenceQuerySet(TaskScoped["Evidence"]):
         """Remember that a step in `direction`, after one in `previous`, turned `parent` into `child`."""
         situation, gain = Situation.of(parent.report), scoring.gain(parent.report, child.report)
         with curating():
-            place = {"vector": situation.vector, "device": parent.device, "dtype": situation.dtype}
+            stored, _ = StoredSituation.objects.get_or_create(
+                vector=situation.vector, device=parent.device, dtype=situation.dtype
+            )
             strategy = Strategy.objects.get(pk=revision.strategy_id) if revision else None
             while strategy and strategy.merged_into:
                 strategy = strategy.merged_into
             evidence = self.create(
-                situation=StoredSituation.objects.get_or_create(**place)[0],
+                situation=stored,
                 task_id=child.revision.task_id,
                 parent=parent,
                 child=child,

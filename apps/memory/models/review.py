@@ -119,7 +119,7 @@ class Reviewed(models.Model):
 
     def _require_open(self) -> None:
         if not self.is_open:
-            raise Refused(f"This is no longer open: it has been {self.get_state_display().lower()}.")
+            raise Refused(f"This is not open for review: its state is “{self.get_state_display().lower()}”.")
 
     def _require_second_person(self, reviewer: User) -> None:
         if not self.may_be_promoted_by(reviewer):

@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 from django.contrib.postgres.fields import ArrayField
+from django.contrib.postgres.search import SearchVectorField
 from django.db import models
 from django.urls import reverse
 from msgspec import structs
@@ -50,9 +51,17 @@ class RevisionQuerySet(ReviewedQuerySet["Revision"]):
         if len(teams) > 1:
             raise Refused("A proposal cannot draw on the private work of two teams.")
         number = (strategy.revisions.aggregate(last=models.Max("number"))["last"] or 0) + 1
-        links = {"strategy": strategy, "base": base, "replaces": replaces, "team": next(iter(teams), None)}
-        links["kernel"] = kernel or (replaces and replaces.kernel)
-        revision = self.create(number=number, author=author, origin=origin, **links, **msgspec.to_builtins(content))
+        revision = self.create(
+            strategy=strategy,
+            number=number,
+            author=author,
+            origin=origin,
+            team=next(iter(teams), None),
+            kernel=kernel or (replaces.kernel if replaces else None),
+            base=base,
+            replaces=replaces,
+            **msgspec.to_builtins(content),
+        )
         revision.cited.set([*evidence, *(replaces.cited.all() if replaces else [])])
         revision.log(author, "edited" if replaces else "proposed")
         return revision
@@ -70,7 +79,9 @@ class Revision(Reviewed):
     kernel = models.ForeignKey(
         Kernel, models.SET_NULL, null=True, blank=True, related_name="+", help_text="The kernel it was drawn from."
     )
-    cited = models.ManyToManyField("Evidence", blank=True, related_name="citations")
+    cited: "models.ManyToManyField[Evidence, Any]" = models.ManyToManyField(
+        "Evidence", blank=True, related_name="citations"
+    )
     title = models.CharField(max_length=200)
     when = models.TextField()
     steps = ArrayField(models.TextField())
@@ -81,6 +92,8 @@ class Revision(Reviewed):
     example = models.TextField(blank=True)
     syntax = models.CharField(max_length=8)
     recipe = models.TextField(blank=True)
+    # Both are for searching, and are filled in by the first page that needs them.
+    words = SearchVectorField(null=True, blank=True)
     meaning = VectorField(dimensions=MEANING_DIMENSIONS, null=True, blank=True)
 
     objects = RevisionQuerySet.as_manager()
@@ -93,7 +106,7 @@ class Revision(Reviewed):
     def __str__(self) -> str:
         return f"{self.title} r{self.number}"
 
-    def save(self, **options: Any) -> None:  # type: ignore[override]
+    def save(self, **options: Any) -> None:
         if not self._state.adding and not set(options.get("update_fields") or ["*"]) <= {"state", "team", "meaning"}:
             raise TypeError("A revision never changes. Use edit() to make a new one.")
         super().save(**options)
@@ -146,8 +159,9 @@ class Revision(Reviewed):
             if self.is_current:
                 if self.replacements.open().exists():
                     raise Refused("This has been released already, and is waiting for review.")
-                links = {"base": self, "replaces": self}
-                released = Revision.objects.add(self.strategy, self.content, self.author, self.origin, **links)
+                released = Revision.objects.add(
+                    self.strategy, self.content, self.author, self.origin, base=self, replaces=self
+                )
             released.team = None
             released.save(update_fields=["team"])
             released.log(member, "released")

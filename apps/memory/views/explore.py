@@ -1,6 +1,5 @@
 from typing import Any
 
-from django.contrib.postgres.search import SearchQuery, SearchVector
 from django.db.models import Count, Q, QuerySet
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, render
@@ -97,9 +96,7 @@ def search(request: Request) -> HttpResponse:
 
 
 def _found(revisions: QuerySet[Revision], text: str) -> dict[str, Any]:
-    """Titles that hold the very words come first: the model has never seen names such as wgmma."""
-    words = revisions.alias(words=SearchVector("title", config="english"))
-    named = list(words.filter(Q(words=SearchQuery(text, config="english")) | Q(strategy__slug=text))[:20])
+    named = meaning.naming(revisions, text)
     try:
         near = [match.revision for match in meaning.search(revisions, text) if match.revision not in named]
     except meaning.Unavailable as error:
