@@ -9,6 +9,8 @@ from msgspec import Meta, Struct, structs
 from apps.benchmarks.judge.verdict import Bottleneck, Language
 from apps.memory.operators import Family
 
+PRIOR = 0.25  # Above most of the shipped library, so that a team's own strategy gets its turn.
+
 Kind = Literal["cuda", "cpu"]
 Dtype = Literal["float32", "bfloat16", "float16"]
 Syntax = Literal["cuda", "cpp", "python"]
@@ -52,7 +54,7 @@ class Content(Struct, frozen=True, forbid_unknown_fields=True):
     steps: Annotated[list[Prose], Meta(min_length=1, max_length=50)]
     pitfalls: Annotated[list[Prose], Meta(max_length=50)] = []
     metric: Annotated[str, Meta(max_length=4000)] = ""
-    prior: Gain = 0.1
+    prior: Gain = PRIOR
     applies: Applies = Applies()
     example: Code = ""
     syntax: Syntax = "python"  # Of the example.

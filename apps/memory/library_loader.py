@@ -119,6 +119,9 @@ def _upgrade(strategy: Strategy, folder: Path, digest: str) -> None:
     strategy.shipped, strategy.direction_id = digest, folder.parent.name
     strategy.save()
     last = shipped.first()
+    if last and strategy.retired and last.events.values_list("actor", "action").first() == (None, "retired"):
+        last.log(None, "shipped", "The library ships it again.")
+        strategy.serve(last)
     if last and last.content == content:
         return
     waiting = last if last and last.is_open else None
@@ -126,7 +129,7 @@ def _upgrade(strategy: Strategy, folder: Path, digest: str) -> None:
         waiting.move(State.SUPERSEDED, None, "superseded")
     base = shipped.filter(state=State.PROMOTED).first()
     revision = Revision.objects.add(strategy, content, None, Origin.LIBRARY, base=base, replaces=waiting)
-    if last and last.is_current:
+    if last and last == strategy.current:
         revision.move(State.PROMOTED, None, "shipped")
         strategy.serve(revision)
 

@@ -21,7 +21,7 @@ MAX_TOKENS = 256
 RETRY_SECONDS = 300
 EMBEDDED_AT_ONCE = 200
 RELATED = 0.2  # Cosine similarities.
-DUPLICATE = 0.75
+DUPLICATE = 0.7
 
 logger = logging.getLogger(__name__)
 
@@ -98,7 +98,7 @@ def naming(revisions: QuerySet[Revision], text: str, limit: int = 10) -> list[Re
     return list(found.order_by(SearchRank(F("words"), query).desc(), "pk")[:limit])
 
 
-def search(revisions: QuerySet[Revision], text: str, limit: int = 20) -> list[Match]:
+def search(revisions: QuerySet[Revision], text: str, limit: int = 10) -> list[Match]:
     return _nearest(revisions, encode(text), limit)
 
 

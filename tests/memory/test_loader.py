@@ -66,6 +66,8 @@ def test_a_strategy_that_is_no_longer_shipped_is_retired_unless_it_was_edited(li
     assert current("fuse_a") is None
     assert Event.objects.first().action == "retired"
     assert current("fuse_b").state == State.PROMOTED
+    upgrade(library, when="Back again.")
+    assert current("fuse_a").when == "Back again."
 
 
 def test_a_changed_direction_is_updated_in_place(library):

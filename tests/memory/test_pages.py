@@ -89,6 +89,15 @@ def test_roles_bound_what_can_be_posted(client, propose, viewer, teammate):
     assert client.post(page, {"action": "other"}).status_code == 400
 
 
+def test_a_reviewer_moves_a_proposal_to_another_direction_but_not_a_shipped_strategy(client, propose, reviewer):
+    proposal = propose()
+    client.force_login(reviewer)
+    for revision in (proposal, current("fuse_a")):
+        client.post(revision.get_absolute_url(), {"action": "refile", "direction": "algorithm"})
+    moved = Strategy.objects.filter(direction="algorithm").exclude(slug="one_pass")
+    assert list(moved) == [proposal.strategy]
+
+
 def test_a_refusal_keeps_what_was_typed(client, propose, step, reviewer):
     proposal = propose()
     proposal.reject(reviewer)
@@ -176,8 +185,8 @@ def test_search_by_meaning_and_the_offer_to_merge_a_near_duplicate(client, libra
     found = client.get(url("search"), {"q": "startup overhead of lots of small CUDA operations"}).context["results"]
     assert found[0] == graphs
     twin = wording("Add padding to tiles in shared memory", "A warp's threads conflict on one shared memory bank.")
-    matches = client.get(url("similar", twin.pk)).context["matches"]
-    assert [match.revision for match in matches if match.is_duplicate] == [padding]
+    assert [match.revision for match in meaning.similar(twin, reviewer) if match.is_duplicate] == [padding]
+    assert client.get(url("similar", twin.pk)).text.count("possible duplicate") == 1
     client.post(twin.get_absolute_url(), {"action": "merge", "target": padding.strategy_id})
     twin.refresh_from_db()
     assert (twin.state, twin.strategy.merged_into) == (State.MERGED, padding.strategy)

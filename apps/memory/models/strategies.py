@@ -134,6 +134,17 @@ class Strategy(models.Model):
                 raise Refused("This strategy is not in use.")
             self.withdraw(reviewer, "retired", comment)
 
+    def refile(self, direction: Direction, reviewer: User) -> None:
+        """A proposal lands under the direction that its step took, which its writer need not have followed."""
+        with curating(self):
+            require(reviewer, Role.REVIEWER)
+            face = self.face(reviewer)
+            if self.shipped or not face or self.current not in (None, face):
+                raise Refused("Only a strategy of your own organization, and one that you can see, can be moved.")
+            self.direction = direction
+            self.save()
+            face.log(reviewer, "moved", f"To {direction}.")
+
     def withdraw(self, actor: User | None, action: str, comment: str = "") -> None:
         if self.current:
             self.current.log(actor, action, comment)
@@ -154,6 +165,8 @@ class Strategy(models.Model):
             note = f"Into “{kept.title}”."
             for proposal in self.revisions.visible_to(reviewer).open():
                 proposal.move(State.MERGED, reviewer, "merged", note)
+            if not self.current and not source.is_open:
+                source.log(reviewer, "merged", note)
             self.merged_into = target
             self.withdraw(reviewer, "merged", note)
             self.evidence.update(strategy=target)

@@ -7,7 +7,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from apps.accounts.access import Request, requires, submitted
 from apps.accounts.models import Role
 from apps.benchmarks.models import Evaluation
-from apps.memory.content import Conflict, Refused
+from apps.memory.content import PRIOR, Conflict, Refused
 from apps.memory.forms import EditForm, ProposalForm
 from apps.memory.models import Revision, Strategy, audience
 from apps.memory.situation import Situation, predicates
@@ -19,7 +19,7 @@ def propose(request: Request) -> HttpResponse:
     user, source = request.user, None
     if "evaluation" in request.GET:
         source = chosen(Evaluation.objects.visible_to(user).exclude(kernel=None), request.GET["evaluation"])
-    initial = {"prior": 0.1, "direction": request.GET.get("direction"), **(_drawn_from(source) if source else {})}
+    initial = {"prior": PRIOR, "direction": request.GET.get("direction"), **(_drawn_from(source) if source else {})}
     form = ProposalForm(user, submitted(request), initial=initial)
     form.fields["team"].disabled = bool(initial.get("team"))
     if form.is_valid():

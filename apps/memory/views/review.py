@@ -9,7 +9,8 @@ from apps.accounts.models import Role, User
 from apps.accounts.paging import page_of
 from apps.benchmarks.models import Kernel
 from apps.memory import meaning, reports, scoring
-from apps.memory.models import Annotation, Event, Evidence, Revision, State, Strategy
+from apps.memory.content import storable
+from apps.memory.models import Annotation, Direction, Event, Evidence, Revision, State, Strategy
 from apps.memory.models.review import SUBJECTS
 from apps.memory.views.actions import Actions, Verbs, chosen
 
@@ -62,7 +63,12 @@ def _verbs(request: Request, item: Revision) -> Verbs:
         target: Strategy = chosen(Strategy.objects.promoted_for(user), request.POST.get("target"))
         return item.strategy.merge_into(target, user) or target
 
+    def refile() -> Revision:
+        item.strategy.refile(get_object_or_404(Direction, slug=storable(request.POST.get("direction", ""))), user)
+        return item
+
     return {
+        "refile": (Role.REVIEWER, refile),
         "promote": (Role.REVIEWER, lambda: item.promote(user, comment)),
         "request_changes": (Role.REVIEWER, lambda: item.request_changes(user, comment)),
         "reject": (Role.REVIEWER, lambda: item.reject(user, comment)),
@@ -82,6 +88,7 @@ def _context(request: Request, item: Revision, actions: Actions) -> dict[str, An
         "strategy": owner,
         "actions": actions,
         "revisions": revisions,
+        "directions": Direction.objects.all(),
         "before": next(
             (other for pk in (item.base_id, item.replaces_id) for other in revisions if other.pk == pk), None
         ),
