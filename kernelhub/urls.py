@@ -19,7 +19,7 @@ def healthz(request: HttpRequest) -> HttpResponse:
 
 
 urlpatterns = [
-    path("healthz", healthz),
+    path("healthz", healthz, name="healthz"),
     path("", include("apps.accounts.urls")),
     path("", include("apps.benchmarks.urls")),
     path("", include("apps.optimizer.urls")),

@@ -3,7 +3,7 @@
 from typing import IO, Any
 
 import msgspec
-from django.conf import settings
+from drf_spectacular.contrib.knox_auth_token import KnoxTokenScheme
 from knox.auth import TokenAuthentication
 from rest_framework import exceptions, pagination, parsers, permissions
 from rest_framework.request import Request
@@ -20,6 +20,13 @@ class ScopedTokenAuthentication(TokenAuthentication):
         found.note_use()
         user.role = min(user.role, found.scope)  # For this request alone: the API never saves a user.
         return user, found
+
+
+class TokenScheme(KnoxTokenScheme):
+    """Defining this tells the schema how tokens are sent."""
+
+    target_class = ScopedTokenAuthentication
+    name = "token"
 
 
 class EngineersWrite(permissions.IsAuthenticated):
@@ -50,16 +57,11 @@ class NewestFirst(pagination.CursorPagination):
         return cursor
 
 
-class TooLarge(exceptions.APIException):
-    status_code = 413
+class JsonParser(parsers.JSONParser):
+    """Refuses lone surrogates, numbers out of range and endless nesting, which the standard parser passes on."""
 
-
-class BoundedJsonParser(parsers.JSONParser):
     def parse(self, stream: IO[bytes], media_type: str | None = None, parser_context: object = None) -> Any:
-        limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
-        if len(body := stream.read(limit + 1)) > limit:
-            raise TooLarge(f"A request may have {limit:,} bytes.")
         try:
-            return msgspec.json.decode(body)
+            return msgspec.json.decode(stream.read())
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise exceptions.ParseError(f"The body is not usable JSON: {error}") from error

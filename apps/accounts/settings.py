@@ -34,7 +34,23 @@ CACHES = {
     }
 }
 
+OIDC_ISSUER = _env.str("KERNELHUB_OIDC_ISSUER", default="").rstrip("/")
+OIDC_DOMAINS = [domain.strip().lower() for domain in _env.list("KERNELHUB_OIDC_DOMAINS", default=[])]
+if OIDC_ISSUER:
+    DOOR_APPS += ["allauth.socialaccount", "allauth.socialaccount.providers.openid_connect"]
+    ACCOUNT_UNIQUE_EMAIL = False  # An address never identifies an account here.
+    SOCIALACCOUNT_ADAPTER = "apps.accounts.oidc.SocialAdapter"
+    _provider = {
+        "provider_id": "sso",
+        "name": "single sign-on",
+        "client_id": _env.str("KERNELHUB_OIDC_CLIENT_ID"),
+        "secret": _env.str("KERNELHUB_OIDC_CLIENT_SECRET"),
+        "settings": {"server_url": OIDC_ISSUER, "oauth_pkce_enabled": True},
+    }
+    SOCIALACCOUNT_PROVIDERS = {"openid_connect": {"APPS": [_provider]}}
+
 KNOX_TOKEN_MODEL = "accounts.Token"
+MIGRATION_MODULES = {"knox": None}  # They would create the table of the model that ours replaces.
 REST_KNOX = {"AUTH_HEADER_PREFIX": "Bearer", "TOKEN_PREFIX": "kh_"}
 
 REST_FRAMEWORK = {
@@ -45,7 +61,7 @@ REST_FRAMEWORK = {
     "DEFAULT_FILTER_BACKENDS": ["django_filters.rest_framework.DjangoFilterBackend"],
     "DEFAULT_METADATA_CLASS": None,
     "DEFAULT_PAGINATION_CLASS": "apps.accounts.api.NewestFirst",
-    "DEFAULT_PARSER_CLASSES": ["apps.accounts.api.BoundedJsonParser"],
+    "DEFAULT_PARSER_CLASSES": ["apps.accounts.api.JsonParser"],
     "DEFAULT_PERMISSION_CLASSES": ["apps.accounts.api.EngineersWrite"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",

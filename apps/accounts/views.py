@@ -22,6 +22,7 @@ def join(request: Request, secret: str) -> HttpResponse:
     invitation = Invitation.objects.with_secret(secret).first()
     if invitation is None:
         return render(request, "accounts/spent.html", status=404)
+    request.session["invitation"] = invitation.pk  # Single sign-on finds it here.
     form = JoinForm(submitted(request))
     if form.is_valid():
         user = form.save(commit=False)

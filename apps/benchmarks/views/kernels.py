@@ -4,7 +4,7 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
-from apps.accounts.access import Request, require, requires, submitted
+from apps.accounts.access import Request, require, submitted
 from apps.accounts.models import Role, User
 from apps.benchmarks import text
 from apps.benchmarks.forms import DisqualifyForm
@@ -54,10 +54,10 @@ def evaluation(request: Request, pk: int) -> HttpResponse:
     return render(request, "benchmarks/evaluation.html", {"evaluation": evaluation, "form": form})
 
 
-@requires(Role.REVIEWER)
 @require_POST
 def reinstate(request: Request, pk: int) -> HttpResponse:
     evaluation = get_object_or_404(Evaluation.objects.visible_to(request.user), pk=pk)
+    require(request.user, Role.REVIEWER)
     evaluation.reinstate()
     messages.success(request, "The kernel competes again.")
     return redirect(evaluation)

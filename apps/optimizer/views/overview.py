@@ -71,7 +71,7 @@ def home(request: Request) -> HttpResponse:
 def workers(request: Request) -> HttpResponse:
     online = set(Worker.objects.online().values_list("pk", flat=True))
     known = list(Worker.objects.select_related("device").annotate(busy=Count("tickets")).order_by("host", "id"))
-    waiting = dict(Ticket.objects.waiting().values_list("queue").annotate(Count("*")).order_by())
+    waiting = dict(Ticket.objects.waiting().values_list("queue").annotate(size=Count("*")).order_by())
     slots = Counter[str]()
     for worker in known:
         slots[worker.queue] += worker.slots * (worker.pk in online)

@@ -1,0 +1,222 @@
+"""Every URL, as everyone. A new URL fails here until RULES says who may use it."""
+
+import re
+from typing import NamedTuple
+
+import pytest
+from django.db import connection, transaction
+from django.test.utils import CaptureQueriesContext
+from django.urls import URLResolver, get_resolver, reverse
+
+from apps.benchmarks.models import Task
+from tests.memory.verdicts import TASK
+from tests.web.world import MARKUP, SECRET, finished_run
+
+PEOPLE = ["anonymous", "viewer", "outsider", "reviewer", "owner", "admin"]
+ANYONE, MEMBERS, ENGINEERS = set(PEOPLE), set(PEOPLE[1:]), set(PEOPLE[2:])
+REVIEWERS, OWNERS, ADMINS = {"reviewer", "admin"}, {"owner", "admin"}, {"admin"}
+TASK_SCOPED = {"task", "run", "kernel", "evaluation", "board"}
+
+
+class Rule(NamedTuple):
+    of: str = ""  # The thing in the world whose key the URL holds.
+    get: set | None = MEMBERS  # None: the method is not offered.
+    post: set | None = None
+    patch: set | None = None
+
+
+RULES = {
+    "healthz": Rule(get=ANYONE),
+    "schema": Rule(get=ANYONE),
+    "account_login": Rule(get=ANYONE),
+    "account_inactive": Rule(get=ANYONE),
+    "account_logout": Rule(),
+    "join": Rule(get=ANYONE),
+    "set_password": Rule(get=ANYONE),
+    "account": Rule(post=MEMBERS),
+    "account_change_password": Rule(),
+    "account_set_password": Rule(),
+    "revoke_token": Rule("token", get=None, post={"owner"}),
+    "people": Rule(),
+    "person": Rule("owner", ADMINS, ADMINS),
+    "password_link": Rule("owner", None, ADMINS),
+    "invite": Rule("", ADMINS, ADMINS),
+    "revoke_invitation": Rule("invitation", None, ADMINS),
+    "new_team": Rule("", ADMINS, ADMINS),
+    "team": Rule("team", ADMINS, ADMINS),
+    "home": Rule(),
+    "workers": Rule(),
+    "tasks": Rule(),
+    "new_task": Rule("", ENGINEERS, ENGINEERS),
+    "task": Rule("task", post=ENGINEERS),
+    "revision": Rule("task", post=ENGINEERS),
+    "task_settings": Rule("task", OWNERS, OWNERS),
+    "revise": Rule("task", OWNERS, OWNERS),
+    "download_task": Rule("task"),
+    "new_kernel": Rule("task", ENGINEERS, ENGINEERS),
+    "kernel": Rule("kernel"),
+    "download_kernel": Rule("kernel"),
+    "compare": Rule("kernel"),
+    "edit_kernel": Rule("kernel", ENGINEERS, ENGINEERS),
+    "evaluation": Rule("evaluation", post=REVIEWERS),
+    "reinstate": Rule("evaluation", None, REVIEWERS),
+    "boards": Rule(),
+    "board": Rule("board"),
+    "standings": Rule(),
+    "remeasure": Rule("board", None, ENGINEERS),
+    "remeasure_all": Rule("", None, ENGINEERS),
+    "runs": Rule(),
+    "run": Rule("run"),
+    "step": Rule("run", post=OWNERS),
+    "cancel_run": Rule("run", None, OWNERS),
+    "resume_run": Rule("run", None, OWNERS),
+    "hint_run": Rule("run", None, OWNERS),
+    "api:me": Rule(),
+    "api:standings": Rule(),
+    "api:task-list": Rule(post=ENGINEERS),
+    "api:task-detail": Rule("task", patch=OWNERS),
+    "api:task-revisions": Rule("task", post=OWNERS),
+    "api:run-list": Rule(post=ENGINEERS),
+    "api:run-detail": Rule("run"),
+    "api:run-steps": Rule("run"),
+    "api:run-step": Rule("run"),
+    "api:run-cancel": Rule("run", None, OWNERS),
+    "api:run-resume": Rule("run", None, OWNERS),
+    "api:run-hint": Rule("run", None, OWNERS),
+    "api:run-answer": Rule("run", None, OWNERS),
+    "api:kernel-list": Rule(post=ENGINEERS),
+    "api:kernel-detail": Rule("kernel"),
+    "api:kernel-download": Rule("kernel"),
+    "api:evaluation-list": Rule(),
+    "api:evaluation-detail": Rule("evaluation"),
+    "api:evaluation-disqualify": Rule("evaluation", None, REVIEWERS),
+    "api:evaluation-reinstate": Rule("evaluation", None, REVIEWERS),
+    "api:board-list": Rule(),
+    "api:board-detail": Rule("board"),
+    "api:board-measure": Rule("board", None, ENGINEERS),
+    "api:strategy-list": Rule(),
+    "api:strategy-detail": Rule("strategy"),
+    "api:device-list": Rule(),
+    "api:device-detail": Rule("device"),
+    "api:worker-list": Rule(),
+    "api:worker-detail": Rule("worker"),
+    "api:team-list": Rule(),
+    "api:team-detail": Rule("team"),
+}
+
+
+def routes(patterns=None, prefix=""):
+    """The name of each URL, and the names of its arguments."""
+    for entry in get_resolver().url_patterns if patterns is None else patterns:
+        if isinstance(entry, URLResolver):
+            yield from routes(entry.url_patterns, f"{entry.namespace}:" if entry.namespace else prefix)
+        else:
+            yield f"{prefix}{entry.name}", list(entry.pattern.converters)
+
+
+def urls(world):
+    fixed = {"number": 1, "by": "suite", "uidb64": "MQ", "token": "spent", "secret": world.link.split("/")[2]}
+    fixed |= {"key": world.token.token_key, "slug": world.strategy.slug}
+    for name, arguments in routes():
+        if rule := RULES.get(name):
+            values = {key: getattr(world, rule.of).pk if key == "pk" else fixed[key] for key in arguments}
+            yield reverse(name, kwargs=values), rule
+
+
+def visit(client, method, url):
+    with transaction.atomic():
+        extra = {"data": {}, "content_type": "application/json"} if "/api/" in url and method != "get" else {}
+        response = getattr(client, method)(url, **extra)
+        transaction.set_rollback(True)
+    return response
+
+
+def is_refusal(response):
+    return response.status_code in (401, 403, 404) or response.get("Location", "").startswith("/login/")
+
+
+def test_every_url_has_a_rule():
+    assert {name for name, _ in routes() if not name.startswith("memory:")} == set(RULES)
+
+
+@pytest.mark.parametrize("who", PEOPLE)
+def test_each_person_reaches_what_their_role_allows_and_markup_stays_text(client, world, request, who):
+    if who != "anonymous":
+        client.force_login(request.getfixturevalue(who))
+    wrong = []
+    for url, rule in urls(world):
+        for method in ("get", "post", "patch"):
+            allowed = getattr(rule, method)
+            if allowed is None and (method != "get" or who == "anonymous"):
+                continue
+            response = visit(client, method, url)
+            if allowed is None:
+                assert response.status_code in (403, 405), url
+            elif is_refusal(response) == (who in allowed) or response.status_code in (405, 500):
+                wrong.append((method, url, response.status_code))
+            if response.get("Content-Type", "").startswith("text/html"):
+                assert MARKUP not in response.text, url
+                assert not re.search(r'<\w[^<>]*\s(style|on\w+)="|<script>|<style', response.text), url
+    assert wrong == []
+
+
+def test_the_memory_pages_need_a_sign_in(client, db):
+    for name, arguments in routes():
+        if name.startswith("memory:"):
+            assert is_refusal(client.get(reverse(name, args=[1] * len(arguments)))), name
+
+
+@pytest.mark.parametrize("who", ["outsider", "reviewer", "admin"])
+def test_a_team_only_task_leaves_no_trace_for_anyone_outside_the_team(client, world, request, who):
+    world.task.visibility = "team"
+    world.task.save()
+    client.force_login(request.getfixturevalue(who))
+    for url, rule in urls(world):
+        for method in ("get", "post", "patch"):
+            if getattr(rule, method) is not None:
+                response = visit(client, method, url)
+                assert SECRET not in response.text, url
+                assert str(world.kernel) not in response.text, url
+                assert rule.of not in TASK_SCOPED or response.status_code == 404, (method, url)
+    for kind in ("tasks", "runs", "kernels", "evaluations", "boards"):
+        assert client.get(f"/api/v1/{kind}/").json()["results"] == []
+    for export in ("/leaderboards/", "/leaderboards/by/team/", "/leaderboards/by/person/", "/leaderboards/by/model/"):
+        assert len(client.get(export, {"format": "csv"}).text.splitlines()) == 1
+
+
+def test_its_team_still_sees_all_of_a_team_only_task(client, world, teammate):
+    world.task.visibility = "team"
+    world.task.save()
+    client.force_login(teammate)
+    for url, rule in urls(world):
+        if rule.of in TASK_SCOPED and rule.get:
+            assert client.get(url).status_code == 200, url
+    for url in ("/", "/tasks/", "/runs/", "/leaderboards/", "/leaderboards/by/suite/", "/api/v1/tasks/"):
+        assert SECRET in client.get(url).text, url
+
+
+def test_no_page_takes_more_queries_as_the_hub_fills(client, world, owner, team):
+    def queries():
+        counts = {}
+        for url, rule in urls(world):
+            if rule.get and "owner" in rule.get and "/join/" not in url:
+                with CaptureQueriesContext(connection) as captured:
+                    client.get(url)
+                counts[url] = len(captured)
+        return counts
+
+    client.force_login(owner)
+    before = queries()
+    for number in range(3):
+        finished_run(world.revision, owner)
+        finished_run(Task.objects.create(name=f"Task {number}", team=team, author=owner).revise(TASK), owner)
+    assert {url: (before[url], count) for url, count in queries().items() if count > before[url]} == {}
+
+
+@pytest.mark.parametrize("value", ["\0", "9" * 400, "-1", "NaN", "%"])
+def test_no_value_in_a_query_string_breaks_a_page(client, world, owner, value):
+    client.force_login(owner)
+    names = "q suite team device precision status kind author page with example task kernel digest cursor limit"
+    for url, rule in urls(world):
+        if rule.get and (not rule.of or "compare" in url) and "schema" not in url:
+            assert client.get(url, dict.fromkeys(names.split(), value)).status_code < 500, url
