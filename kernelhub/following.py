@@ -110,9 +110,9 @@ class Crew:
         numbers = [key for key in shown if isinstance(key, int)]
         steps = run.steps.exclude(finished_at=None).exclude(number__in=numbers)
         lines: dict[object, str] = {step.number: StepReport.of(step).summary() for step in steps}
-        lines |= {note: note for note in run.notes}
         if run.is_active:
             lines[run.phase] = run.get_phase_display()
+        lines |= {note: note for note in run.notes}
         for key, line in lines.items():
             self._say_once(run, key, line)
 

@@ -1,8 +1,13 @@
 """Django settings, read from the environment. `manage.py` and `kernelhub` fill in DATABASE_URL when it is unset."""
 
+import os
 import secrets
+from typing import Annotated, Any
+from urllib.parse import urlsplit
 
 import environ
+import msgspec
+from django.core.exceptions import ImproperlyConfigured
 
 from apps.accounts.settings import *  # noqa: F403
 from apps.accounts.settings import DOOR_APPS
@@ -18,7 +23,22 @@ if not (HOME / "secret-key").exists():
 SECRET_KEY = (HOME / "secret-key").read_text()
 
 DEBUG = env.bool("KERNELHUB_DEBUG", default=False)
-ALLOWED_HOSTS = env.list("KERNELHUB_HOSTS", default=["127.0.0.1", "localhost"])
+ALLOWED_HOSTS = ["127.0.0.1", "localhost"]
+
+PUBLIC_URL = env.str("KERNELHUB_URL", default="").strip().rstrip("/")
+if PUBLIC_URL:
+    _public = urlsplit(PUBLIC_URL)
+    if _public.scheme not in ("http", "https") or not _public.hostname or _public.path:
+        raise ImproperlyConfigured("KERNELHUB_URL must be an address with no path, such as https://hub.example.org.")
+    ALLOWED_HOSTS.append(_public.hostname)
+    CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
+if PUBLIC_URL.startswith("https://"):
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+    SECURE_REDIRECT_EXEMPT = ["^healthz$"]
+    SECURE_HSTS_SECONDS = 365 * 24 * 3600
+    # What other hosts of the domain do is for its owner to decide.
+    SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
 
 INSTALLED_APPS = [
     "django.contrib.auth",
@@ -48,6 +68,7 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.auth.middleware.LoginRequiredMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
     "allauth.account.middleware.AccountMiddleware",
 ]
@@ -70,9 +91,12 @@ TEMPLATES = [
     },
 ]
 
+_DATABASE_URL = os.environ.get("DATABASE_URL") or "postgresql:///kernelhub"
+if not _DATABASE_URL.startswith(("postgres://", "postgresql://")):
+    raise ImproperlyConfigured("DATABASE_URL must name a PostgreSQL database: postgresql://USER:PASSWORD@HOST/NAME")
 DATABASES = {
     "default": {
-        **env.db_url("DATABASE_URL", default="postgresql:///kernelhub"),
+        **env.db_url_config(_DATABASE_URL),
         "CONN_MAX_AGE": 600,
         "CONN_HEALTH_CHECKS": True,
     }
@@ -109,8 +133,17 @@ Q_CLUSTER = {
 # The key itself is read only where a call is made, so that no debug page or settings dump can hold it.
 _HAS_LLM = any(env.str(name, default="").strip() for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL"))
 LLM_MODEL = (env.str("KERNELHUB_MODEL", default="").strip() or "gpt-5") if _HAS_LLM else ""
-LLM_OPTIONS = env.json("KERNELHUB_LLM_OPTIONS", default={})
-LLM_TIMEOUT = env.int("KERNELHUB_LLM_TIMEOUT", default=900)
+
+
+def _json_setting(name: str, kind: Any, default: str) -> Any:
+    try:
+        return msgspec.json.decode(env.str(name, default="") or default, type=kind)
+    except msgspec.DecodeError as error:
+        raise ImproperlyConfigured(f"{name} should be like {default}. {error}") from error
+
+
+LLM_OPTIONS = _json_setting("KERNELHUB_LLM_OPTIONS", dict[str, Any], "{}")
+LLM_TIMEOUT = _json_setting("KERNELHUB_LLM_TIMEOUT", Annotated[float, msgspec.Meta(gt=0, le=2400)], "900")
 
 LOGGING = {
     "version": 1,

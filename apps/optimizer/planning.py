@@ -3,12 +3,11 @@
 import random
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import replace
 
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from apps.benchmarks.judge.verdict import Language, Outcome
+from apps.benchmarks.judge.verdict import Outcome
 from apps.memory.advice import Advice, advise
 from apps.memory.models import Strategy
 from apps.memory.situation import Situation
@@ -59,7 +58,7 @@ def open_recipes(run: Run, parent: Step | None) -> QuerySet[Strategy]:
 def advice_for(step: Step) -> Advice | None:
     """The advice that a step was given, as memory words it now."""
     offered = Strategy.objects.filter(revisions__in=step.offered).values_list("pk", flat=True)
-    return _advise(step.run, step.parent, Language(step.run.language), among=list(offered)) if step.offered else None
+    return _advise(step.run, step.parent, among=list(offered)) if step.offered else None
 
 
 def next_to_confirm(run: Run) -> Step | None:
@@ -87,7 +86,7 @@ def _plan_recipe(run: Run) -> bool:
     tried = _strategies(done)
     if not (choices := [strategy for strategy in left if strategy.pk not in tried] or left):
         return False
-    if advice := _advise(run, parent, None, among=[strategy.pk for strategy in choices]):
+    if advice := _advise(run, parent, among=[strategy.pk for strategy in choices]):
         _add_step(run, Writer.RECIPE, parent, advice)
     else:
         chosen = random.Random(run.pk).choice(choices)  # With no memory, the order is left to chance.
@@ -111,7 +110,7 @@ def _plan_writing(run: Run) -> bool:
     else:
         siblings = [step for step in run.steps.filter(parent=parent) if step.writer == run.writer and step.kernel_id]
         tried = _strategies([*siblings, *(parent.lineage if parent else [])])
-        advice = _advise(run, parent, Language(run.language), tried=tried)
+        advice = _advise(run, parent, tried=tried)
         step = _add_step(run, run.writer, parent, advice)
     step.prompt = prompts.for_step(step, advice)
     step.save()
@@ -142,17 +141,15 @@ def _out_of_time(run: Run) -> bool:
 def _advise(
     run: Run,
     parent: Step | None,
-    language: Language | None,
     *,
     tried: Collection[int] = (),
     among: Collection[int] | None = None,
 ) -> Advice | None:
-    situation = _situation(run, parent)
     history = [
         (step.direction_id, step.gain or 0.0) for step in (parent.lineage if parent else []) if step.direction_id
     ]
     return advise(
-        replace(situation, language=language or situation.language),
+        _situation(run, parent),
         history,
         team=run.team,
         mode=run.memory_mode,

@@ -5,7 +5,6 @@ from apps.benchmarks.models import Evaluation, Kernel
 from apps.memory import scoring
 from apps.memory.content import Content
 from apps.memory.models import Evidence, Origin, Strategy
-from apps.memory.models.review import curating
 from apps.memory.terms import Memory
 from apps.optimizer import llm
 from apps.optimizer.models import Phase, Run, Status, Step, StepStatus, Writer
@@ -55,6 +54,8 @@ def store_verdict(run: Run, step: Step, verdict: Verdict | None) -> None:
 
 def store_confirmation(run: Run, step: Step | None, verdict: Verdict) -> None:
     evaluation = _record(run, step.kernel if step else None, verdict, confirmed=True)
+    if verdict.timing and verdict.timing.compile_error:
+        run.note(f"There is no figure for torch.compile: {verdict.timing.compile_error}")
     if step is None:
         run.result = evaluation if evaluation.confirmed else run.baseline
         run.note("No kernel was confirmed faster than the reference. Keep the reference.")
@@ -64,7 +65,8 @@ def store_confirmation(run: Run, step: Step | None, verdict: Verdict) -> None:
     if run.accepts(evaluation):
         run.result = evaluation
         return
-    _forget(run.evaluation_of(step))
+    # A win that did not hold is evidence of nothing: the fault may lie with the kernel, the build or the clock.
+    Evidence.objects.filter(child=step.evaluation, gain__gt=0).forget()
     if verdict.verdict == Outcome.CORRECT:
         run.note(f"Step {step.number} was no faster than the reference when it was measured again.")
     else:
@@ -99,13 +101,3 @@ def _remember(run: Run, step: Step) -> None:
             revision=step.strategy,
             previous=step.parent.direction_id if step.parent else None,
         )
-
-
-def _forget(evaluation: Evaluation) -> None:
-    """A win that did not hold is evidence of nothing: the fault may lie with the kernel, the build or the clock."""
-    with curating():
-        for evidence in evaluation.evidence.filter(gain__gt=0):
-            evidence.delete()
-            evidence.direction.relocate()
-            if evidence.strategy:
-                evidence.strategy.relocate()

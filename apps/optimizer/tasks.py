@@ -38,7 +38,8 @@ def advance(ticket_id: int, attempt: int, device_id: str) -> None:
     else:
         started = run.started_at or timezone.now()
         Run.objects.filter(pk=run.pk, status=Status.QUEUED).update(status=Status.RUNNING, started_at=started)
-        log.info("%s: %s", run, run.open_step or run.get_phase_display().lower())
+        step = run.open_step
+        log.info("%s: %s", run, f"{step.status} {step}" if step else run.get_phase_display().lower())
         save = work.perform(run, judge(), device_id)
     _commit_patiently(ticket, save)
 

@@ -73,7 +73,7 @@ def _disk() -> Iterator[Finding]:
 def _devices() -> Iterator[Finding]:
     from apps.benchmarks.judge.client import Judge, JudgeError
 
-    with Judge(paths.home()) as judge:
+    with Judge(paths.home(), compilers=False) as judge:
         try:
             for device in judge.devices:
                 verdict = judge.evaluate(Job(TASK, KERNELS[device.kind], device.id))

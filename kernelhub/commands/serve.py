@@ -1,6 +1,7 @@
 """`kernelhub up` and `kernelhub worker`: the commands that run until they are stopped."""
 
 import logging
+import os
 import socket
 import time
 from collections.abc import Iterator
@@ -26,16 +27,20 @@ def up(
     slots: SlotsOption = None,
 ) -> None:
     """Run the whole hub: database, web app and workers."""
+    if bind not in ("127.0.0.1", "localhost", "0.0.0.0") and not os.environ.get("KERNELHUB_URL"):
+        shared.fail(f"set KERNELHUB_URL to the address that people will use, such as http://{bind}:{port}")
     try:
         listener = socket.create_server((bind, port))
     except OSError as error:
         shared.fail(f"cannot listen on {bind}:{port}: {error.strerror}. Choose another with --port.", shared.FAILED)
     with listener, _workers(slots) as host:
+        from django.conf import settings
+
         from apps.accounts.models import Invitation
         from kernelhub import web
 
         host.supervisor.add("The web server", lambda: partial(web.serve, listener))
-        address = f"http://{'127.0.0.1' if bind == '0.0.0.0' else bind}:{listener.getsockname()[1]}"
+        address = settings.PUBLIC_URL or f"http://127.0.0.1:{listener.getsockname()[1]}"
         typer.echo(f"KernelHub is running at {address}/ (Ctrl-C stops it)")
         if link := Invitation.objects.first_admin_link():
             typer.echo(f"Create the first admin with this one-time link: {address}{link}")

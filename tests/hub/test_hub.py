@@ -1,0 +1,112 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import urlopen
+
+import psutil
+import psycopg
+import pytest
+from django.db import connection
+
+from apps.benchmarks.models import Task
+from apps.optimizer.models import Run, Status, Worker
+from tests.hub import cast
+from tests.hub.process import Command, hub, processes_of, run, until
+from tests.optimizer.llm_server import KEY, LlmServer, failure, reply
+
+
+def query(home, sql):
+    with psycopg.connect((home / "postgres" / "url").read_text()) as database:
+        return database.execute(sql).fetchall()
+
+
+def forks(command):
+    """The web and queue processes: all that still run the command's own program."""
+    root = psutil.Process(command.process.pid)
+    children = root.children(recursive=True)
+    return [child for child in children if child.as_dict(["cmdline"])["cmdline"] == root.cmdline()]
+
+
+def kill_database(home):
+    server = psutil.Process(int((home / "postgres" / "data" / "postmaster.pid").read_text().split()[0]))
+    for process in [server, *server.children()]:
+        process.kill()
+
+
+def test_a_hub_serves_outlasts_kills_and_stops_without_a_trace(tmp_path):
+    home, task = tmp_path / "a home", tmp_path / "task.py"
+    task.write_text(cast.TASK)
+
+    def crash_database(prompt):
+        kill_database(home)
+        return reply(cast.GOOD)
+
+    def kill_everything_but_the_supervisor(prompt):
+        for process in psutil.Process(running.process.pid).children():
+            process.kill()
+        return "Nobody reads this."
+
+    script = [crash_database, kill_everything_but_the_supervisor, failure(500, "Oops."), reply(cast.SLOW)]
+    with (
+        LlmServer(*script, lambda prompt: time.sleep(300)) as server,
+        hub(home, environment=server.environment) as running,
+    ):
+        assert b"<form" in urlopen(running.expect(r"http\S+/join/\S+")[0]).read()
+        with Command(home, "optimize", task, "--device", "cpu", "--no-recipes") as command:
+            command.expect(r"Step 2 .*×")
+            assert not psutil.Process(command.process.pid).children(), "it uses the hub's workers"
+            assert urlopen(f"{running.url}/healthz").status == 200
+            until(lambda: len(server.requests) == 5)
+        assert len(forks(running)) > 6
+        for process in [running.process, *forks(running)]:
+            assert "libtorch" not in Path(f"/proc/{process.pid}/maps").read_text()
+        assert query(home, "SELECT status, tokens FROM optimizer_run") == [("cancelled", 240)]
+        assert query(home, "SELECT status FROM optimizer_step ORDER BY id") == [("judged",), ("judged",), ("writing",)]
+        assert query(home, "SELECT count(*) FROM memory_evidence") == [(2,)]
+        assert running.interrupt() == 0
+        assert KEY not in running.stdout + running.stderr
+    until(lambda: not processes_of(home), seconds=5)
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_worker_needs_only_the_databases_address_and_dies_whole(tmp_path, settings):
+    address = urlsplit(os.environ["DATABASE_URL"])
+    environment = {"DATABASE_URL": address._replace(path=connection.settings_dict["NAME"]).geturl()}
+    with Command(tmp_path, "worker", environment=environment) as command:
+        command.expect("The workers are running")
+        revision = Task.objects.create(name="Sum").revise(cast.TASK)
+        preflight = Run.objects.preflight(revision, Worker.objects.get(local_id="cpu").device)
+        until(lambda: not Run.objects.active().exists())
+        command.process.kill()
+    preflight.refresh_from_db()
+    assert (preflight.status, preflight.baseline.verdict) == (Status.FINISHED, "correct")
+    assert (tmp_path / "secret-key").read_text() != settings.SECRET_KEY
+    assert not (tmp_path / "postgres").exists()
+    until(lambda: not processes_of(tmp_path), seconds=5)
+
+
+def test_a_port_in_use_is_named_before_anything_starts(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        done = run(tmp_path, "up", "--port", taken.getsockname()[1])
+    assert (done.returncode, "already in use" in done.stderr, list(tmp_path.iterdir())) == (1, True, [])
+
+
+def test_a_database_that_is_down_is_reported_without_its_password(tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"postgresql://hub:hunter2hunter2@127.0.0.1:{closed.getsockname()[1]}/hub"
+        done = run(tmp_path, "worker", environment={"DATABASE_URL": address})
+    assert done.returncode == 1
+    assert done.stderr.startswith("Error: the database failed")
+    assert "hunter2" not in done.stderr
+
+
+def test_help_imports_nothing_heavy():
+    probe = "import json, sys, kernelhub.cli; print(json.dumps(list(sys.modules)))"
+    modules = json.loads(subprocess.check_output([sys.executable, "-c", probe]))
+    assert not {"django", "gunicorn", "numpy", "openai", "psycopg", "torch"} & set(modules)
