@@ -76,6 +76,7 @@ class Evaluation(models.Model):
     class Meta:
         indexes = [
             models.Index(name="confirmed_by_revision", fields=["revision"], condition=models.Q(confirmed=True)),
+            models.Index(name="evaluation_by_verdict", fields=["verdict", "-id"]),
         ]
         constraints = [
             models.CheckConstraint(

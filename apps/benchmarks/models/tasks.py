@@ -158,6 +158,10 @@ class Kernel(models.Model):
     objects = TaskScoped.as_manager()
 
     class Meta:
+        indexes = [
+            models.Index(name="kernel_by_digest", fields=["digest"]),
+            models.Index(name="kernel_by_language", fields=["language", "-id"]),
+        ]
         constraints = [models.UniqueConstraint(name="one_kernel_per_content", fields=["revision", "digest"])]
 
     def __str__(self) -> str:
