@@ -2,7 +2,7 @@
 
 import typer
 
-from kernelhub.commands import backup, doctor, judge, memory, search, serve
+from kernelhub.commands import backup, doctor, judge, memory, remote, search, serve, trajectories
 
 app = typer.Typer(
     help="Turn PyTorch modules into judged, faster kernels.",
@@ -20,7 +20,9 @@ app.command()(serve.worker)
 app.command()(doctor.doctor)
 app.command()(backup.backup)
 app.command()(backup.restore)
+app.command()(trajectories.trajectories)
 app.add_typer(memory.app, name="memory")
+app.add_typer(remote.app, name="remote")
 
 
 def main() -> None:

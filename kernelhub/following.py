@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from apps.memory.content import storable
 from apps.memory.terms import Memory
 from apps.optimizer import llm
 from apps.optimizer.models import Run, RunError, Worker, Writer
+from apps.optimizer.policies import Policy
 from apps.optimizer.reports import StepReport, printable
 from apps.optimizer.tasks import judge
 from kernelhub import host, hub
@@ -37,6 +39,9 @@ class Search:
     recipes: bool
     max_tokens: int | None
     max_seconds: int | None
+    max_cost: float | None
+    policy: Policy
+    candidates: int
     agent: Path | None
 
     def options(self, model: str) -> dict[str, Any]:
@@ -47,6 +52,9 @@ class Search:
             "recipes": self.recipes,
             "max_tokens": self.max_tokens,
             "max_seconds": self.max_seconds,
+            "max_cost": None if self.max_cost is None else Decimal(f"{self.max_cost:.6f}"),
+            "policy": self.policy.value,
+            "candidates": self.candidates,
             "writer": Writer.AGENT if self.agent else Writer.LLM,
             "model": "" if self.agent else model,
         }

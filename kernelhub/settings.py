@@ -135,15 +135,17 @@ _HAS_LLM = any(env.str(name, default="").strip() for name in ("OPENAI_API_KEY", 
 LLM_MODEL = (env.str("KERNELHUB_MODEL", default="").strip() or "gpt-5") if _HAS_LLM else ""
 
 
-def _json_setting(name: str, kind: Any, default: str) -> Any:
+def _json_setting(name: str, kind: Any, default: Any, example: str) -> Any:
     try:
-        return msgspec.json.decode(env.str(name, default="") or default, type=kind)
+        return msgspec.json.decode(os.fsencode(text), type=kind) if (text := os.environ.get(name)) else default
     except msgspec.DecodeError as error:
-        raise ImproperlyConfigured(f"{name} should be like {default}. {error}") from error
+        raise ImproperlyConfigured(f"{name} should be like {example}. {error}") from error
 
 
-LLM_OPTIONS = _json_setting("KERNELHUB_LLM_OPTIONS", dict[str, Any], "{}")
-LLM_TIMEOUT = _json_setting("KERNELHUB_LLM_TIMEOUT", Annotated[float, msgspec.Meta(gt=0, le=2400)], "900")
+LLM_OPTIONS = _json_setting("KERNELHUB_LLM_OPTIONS", dict[str, Any], {}, '{"max_tokens": 8192}')
+_Dollars = Annotated[float, msgspec.Meta(ge=0, le=10_000)]
+LLM_PRICE = _json_setting("KERNELHUB_LLM_PRICE", tuple[_Dollars, _Dollars], None, "[1.25, 10]")
+LLM_TIMEOUT = _json_setting("KERNELHUB_LLM_TIMEOUT", Annotated[float, msgspec.Meta(gt=0, le=2400)], 900, "900")
 
 LOGGING = {
     "version": 1,

@@ -15,7 +15,7 @@ WORDED = ("title", "when", "steps", "pitfalls", "metric", "example", "syntax")
 
 
 def candidate(run: Run) -> Evidence | None:
-    if not run.model or run.is_out_of_tokens:
+    if not run.model or run.spent_budget:
         return None
     wins = Evidence.objects.counted().filter(child__steps__run=run, revision=None, gain__gte=scoring.REAL_WIN)
     return wins.order_by("-gain", "id").first()

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from decimal import Decimal
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -40,6 +41,12 @@ class Completion(Struct, frozen=True):
     prompt_tokens: int = 0
     completion_tokens: int = 0
     truncated: bool = False
+
+    @property
+    def cost(self) -> Decimal:
+        """In dollars, at this host's prices. Discounts for cached input are not counted."""
+        reading, writing = settings.LLM_PRICE or (0, 0)
+        return Decimal(f"{(self.prompt_tokens * reading + self.completion_tokens * writing) / 1e6:.6f}")
 
 
 class _Message(Struct):

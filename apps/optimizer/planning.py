@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from collections.abc import Collection
+from typing import Any
 
 from django.db.models import QuerySet
 from django.utils import timezone
@@ -11,11 +12,13 @@ from apps.benchmarks.judge.verdict import Outcome
 from apps.memory.advice import Advice, advise
 from apps.memory.models import Strategy
 from apps.memory.situation import Situation
-from apps.optimizer import distilling, prompts
+from apps.optimizer import distilling, policies, prompts, replies, tuning
 from apps.optimizer.models import Kind, Phase, Run, Status, Step, StepStatus, Writer
+from apps.optimizer.policies import Node, Policy
 
 MAX_RECIPE_STEPS = 16
 TRIES_PER_RECIPE = 2
+MAX_SWEEP_STEPS = 12
 MAX_CONFIRMATIONS = 4
 UNANSWERED_IN_A_ROW = 3
 NEAR_THE_LIMIT = 0.95
@@ -27,6 +30,7 @@ def plan(run: Run) -> None:
         Phase.PROFILE: _plan_profile,
         Phase.RECIPES: _plan_recipe,
         Phase.WRITE: _plan_writing,
+        Phase.SWEEP: _plan_sweep,
         Phase.CONFIRM: lambda run: run.result is None and run.kind != Kind.PREFLIGHT,
         Phase.DISTIL: lambda run: distilling.candidate(run) is not None,
     }
@@ -95,37 +99,84 @@ def _plan_recipe(run: Run) -> bool:
 
 
 def _plan_writing(run: Run) -> bool:
-    written = list(run.steps.filter(writer=run.writer))
-    parent = run.steps.correct().filter(gain__gt=0).first() or run.steps.correct().filter(writer=Writer.PERSON).first()
-    if len(written) >= run.max_steps or _out_of_time(run):
+    asked = list(run.steps.filter(writer=run.writer, variant_of=None))
+    last = asked[-1] if asked else None
+    if last and _plan_variant(run, last):
+        return True
+    if len(asked) >= run.max_steps or _out_of_time(run):
         return False
-    if reason := _reason_to_stop(run, written, parent):
+    if reason := _reason_to_stop(run, asked):
         run.note(reason)
         return False
-    last = written[-1] if written else None
-    if last and last.status == StepStatus.JUDGED and last.verdict == Outcome.REJECTED and not last.repairs:
-        same = {name: getattr(last, name) for name in ("direction", "strategy", "offered", "terms")}
-        step = _add_step(run, run.writer, last.parent, repairs=last, **same)
+    if last and _needs_repair(last):
+        step = _add_step(run, run.writer, last.parent, repairs=last, **_advised_like(last))
         advice = advice_for(step)
     else:
-        siblings = [step for step in run.steps.filter(parent=parent) if step.writer == run.writer and step.kernel_id]
-        tried = _strategies([*siblings, *(parent.lineage if parent else [])])
-        advice = _advise(run, parent, tried=tried)
+        parent = _choose_parent(run)
+        siblings = [step for step in asked if step.parent == parent and step.kernel_id]
+        advice = _advise(run, parent, tried=_strategies([*siblings, *(parent.lineage if parent else [])]))
         step = _add_step(run, run.writer, parent, advice)
     step.prompt = prompts.for_step(step, advice)
     step.save()
     return True
 
 
-def _reason_to_stop(run: Run, written: list[Step], parent: Step | None) -> str:
+def _plan_variant(run: Run, asked: Step) -> bool:
+    """Each further kernel of a reply is judged in a step of its own, which costs nothing."""
+    if not asked.kernel_id or asked.repairs_id:
+        return False
+    for source in replies.kernels(asked.reply)[1 + asked.variants.count() : run.candidates]:
+        _add_step(run, run.writer, asked.parent, variant_of=asked, **_advised_like(asked)).take(source)
+        return True
+    return False
+
+
+def _needs_repair(step: Step) -> bool:
+    rejected = all(item.verdict == Outcome.REJECTED for item in [step, *step.variants.all()])
+    return rejected and step.status == StepStatus.JUDGED and not step.repairs_id
+
+
+def _advised_like(step: Step) -> dict[str, Any]:
+    return {name: getattr(step, name) for name in ("direction", "strategy", "offered", "terms")}
+
+
+def _choose_parent(run: Run) -> Step | None:
+    """A kernel that a person asked to continue from stands in for the reference, however slow it is."""
+    steps, standing = list(run.steps.select_related("evaluation")), set(run.steps.correct())
+    numbers = {step.pk: step.number for step in steps}
+    nodes = [Node(0, 0, run.evaluation_of(None).report, written=False)]
+    for step in steps:
+        verdict = run.evaluation_of(step).report if step in standing else None
+        parent = numbers.get(step.parent_id or 0, 0)
+        nodes.append(Node(step.number, parent, verdict, step.gain or 0.0, step.writer == run.writer))
+    number = policies.choose(Policy(run.policy), nodes)
+    return steps[number - 1] if number else next((step for step in standing if step.writer == Writer.PERSON), None)
+
+
+def _plan_sweep(run: Run) -> bool:
+    """Vary one declared parameter of the best kernel at a time, and go on from any value that wins."""
+    swept = list(run.steps.filter(writer=Writer.SWEEP))
+    best = run.steps.correct().exclude(writer=Writer.SWEEP, gain__lte=0).first()
+    if run.kind != Kind.SEARCH or not (best and best.kernel) or len(swept) >= MAX_SWEEP_STEPS or _out_of_time(run):
+        return False
+    tried = {step.setting for step in swept}
+    tried.update(*(tuning.settings(step.parent.kernel.source) for step in swept if step.parent and step.parent.kernel))
+    for setting, source in tuning.variants(best.kernel.source):
+        if setting not in tried:
+            _add_step(run, Writer.SWEEP, best, setting=setting).take(source)
+            return True
+    return False
+
+
+def _reason_to_stop(run: Run, written: list[Step]) -> str:
     if not run.has_writer:
         return "No LLM is configured, so this run used recipes alone."
-    if run.is_out_of_tokens:
-        return f"The budget of {run.max_tokens:,} tokens is spent."
+    if run.spent_budget:
+        return f"The budget of {run.spent_budget} is spent."
     if [step.status for step in written[-UNANSWERED_IN_A_ROW:]] == [StepStatus.UNANSWERED] * UNANSWERED_IN_A_ROW:
         return f"The LLM failed {UNANSWERED_IN_A_ROW} times in a row. {written[-1].error}"
     # Arithmetic can be saved by algebra, and a CPU's caches outrun its memory. Only a GPU's traffic is a true limit.
-    if run.device.kind == "cuda" and (share := _situation(run, parent).bandwidth_share) >= NEAR_THE_LIMIT:
+    if run.device.kind == "cuda" and (share := _situation(run, run.best_step).bandwidth_share) >= NEAR_THE_LIMIT:
         return f"Stopped early: the inputs, weights and outputs alone take {share:.0%} of the device's bandwidth."
     return ""
 

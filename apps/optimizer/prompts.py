@@ -19,7 +19,7 @@ def for_step(step: Step, advice: Advice | None, *, brief: bool = False) -> str:
     """`brief` leaves out what a model with a small context can best do without."""
     run = step.run
     earlier = list(run.steps.filter(number__lt=step.number))
-    last = earlier[-1] if earlier else None
+    last = step.repairs or (earlier[-1] if earlier else None)
     parent = run.evaluation_of(step.parent)
     profile = parent.report.profile
     # The parent is shown anyway. Any other last kernel is a rejected or a slower one, and is there to learn from.

@@ -19,9 +19,9 @@ def blocks(reply: str) -> list[str]:
     return [token.content for token in reversed(_MARKDOWN.parse(answer)) if token.type == "fence"] + [answer]
 
 
-def kernel(reply: str) -> str:
-    """The last block that is a kernel file. Raises SourceError with the fault of the last that was meant as one."""
-    faults = []
+def kernels(reply: str) -> list[str]:
+    """The blocks that are kernel files, last first. Raises SourceError if there is none."""
+    found, faults = [], []
     for block in blocks(reply):
         if "class ModelNew" in block or "ModelNew =" in block:
             try:
@@ -29,7 +29,9 @@ def kernel(reply: str) -> str:
             except SourceError as error:
                 faults.append(error)
             else:
-                return block.rstrip() + "\n"
+                found.append(block.rstrip() + "\n")
+    if found:
+        return list(dict.fromkeys(found))
     raise faults[0] if faults else SourceError("The reply holds no code that defines `ModelNew`.")
 
 

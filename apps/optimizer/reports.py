@@ -1,13 +1,15 @@
 """Runs as plain values, for JSON and for a terminal."""
 
 import re
+from collections.abc import Iterator
 from statistics import geometric_mean, median
 from typing import Self
 
 from msgspec import Struct
 
+from apps.accounts.models import Team
 from apps.benchmarks.judge.verdict import Outcome
-from apps.optimizer.models import Run, Step
+from apps.optimizer.models import Run, Step, Writer
 
 KEEP_THE_REFERENCE = "\n\nclass ModelNew(Model):\n    pass\n"
 
@@ -18,6 +20,7 @@ class StepReport(Struct, frozen=True):
     writer: str
     direction: str | None
     strategy: str | None
+    setting: str
     verdict: str | None
     speedup: float | None
     reason: str
@@ -31,6 +34,7 @@ class StepReport(Struct, frozen=True):
             writer=step.writer,
             direction=step.direction_id,
             strategy=step.strategy.strategy.slug if step.strategy else None,
+            setting=step.setting,
             verdict=step.verdict,
             speedup=step.speedup,
             reason=step.reason,
@@ -38,7 +42,7 @@ class StepReport(Struct, frozen=True):
         )
 
     def summary(self) -> str:
-        move = " / ".join(filter(None, (self.direction, self.strategy))) or "no advice"
+        move = " / ".join(filter(None, (self.direction, self.strategy, self.setting))) or "no advice"
         outcome = f"{self.speedup:.2f}×" if self.speedup else f"{self.verdict}: {' '.join(self.reason.split())[:300]}"
         return f"Step {self.number} ({self.writer}; {move}): {outcome}"
 
@@ -57,9 +61,11 @@ class RunReport(Struct, frozen=True):
     language: str | None  # None where the reference is kept.
     own_share: float | None
     tokens: int
+    cost: float
     seconds: float
     notes: list[str]
     steps: list[StepReport]
+    sweep: list[StepReport]
 
     @classmethod
     def of(cls, run: Run) -> Self:
@@ -79,9 +85,11 @@ class RunReport(Struct, frozen=True):
             language=result.kernel.language if result and result.kernel else None,
             own_share=profile.own_share if profile else None,
             tokens=run.tokens,
+            cost=float(run.cost),
             seconds=(run.finished_at - run.started_at).total_seconds() if run.finished_at and run.started_at else 0.0,
             notes=run.notes,
-            steps=[StepReport.of(step) for step in run.steps.all()],
+            steps=[StepReport.of(step) for step in run.steps.exclude(writer=Writer.SWEEP)],
+            sweep=[StepReport.of(step) for step in run.steps.filter(writer=Writer.SWEEP)],
         )
 
     def summary(self) -> str:
@@ -145,6 +153,50 @@ class BenchReport(Struct, frozen=True):
             lines += [f"{name}, {figures.summary()}" for name, figures in self.suites.items()]
         lines += [Figures.of(self.tasks).summary(), *sorted({f"{run.device}; {run.stack}" for run in self.tasks})]
         return printable("\n".join(lines))
+
+
+class Move(Struct, frozen=True):
+    """One line of a trajectory."""
+
+    run: int
+    task: str
+    reference: str
+    device: str
+    model: str
+    memory: str
+    step: StepReport
+    gain: float | None
+    disqualified: bool
+    confirmed_speedup: float | None
+    prompt: str
+    reasoning: str
+    reply: str
+    kernel: str | None
+
+    @classmethod
+    def of(cls, step: Step) -> Self:
+        return cls(
+            run=step.run_id,
+            task=step.run.revision.task.name,
+            reference=step.run.revision.source,
+            device=step.run.device.name,
+            model=step.run.model if step.writer == Writer.LLM else "",
+            memory=step.run.memory_mode,
+            step=StepReport.of(step),
+            gain=step.gain,
+            disqualified=bool(step.evaluation and step.evaluation.disqualified_at),
+            confirmed_speedup=step.confirmation.speedup if step.confirmation else None,
+            prompt=step.prompt,
+            reasoning=step.reasoning,
+            reply=step.reply,
+            kernel=step.kernel.source if step.kernel else None,
+        )
+
+
+def moves(team: Team | None) -> Iterator[Move]:
+    related = ("run__revision__task", "run__device", "parent", "strategy__strategy", "kernel")
+    steps = Step.objects.visible_to_team(team).exclude(finished_at=None).order_by("run_id", "number")
+    return map(Move.of, steps.select_related(*related, "evaluation", "confirmation").iterator(chunk_size=100))
 
 
 def best_source(run: Run) -> str | None:

@@ -23,9 +23,9 @@ def store_matches(run: Run, matches: list[int], note: str = "") -> None:
 
 def store_reply(run: Run, step: Step, completion: llm.Completion) -> None:
     step.prompt_tokens, step.completion_tokens = completion.prompt_tokens, completion.completion_tokens
-    step.reasoning = completion.reasoning
+    step.reasoning, step.cost = completion.reasoning, completion.cost
     step.receive(completion.text, truncated=completion.truncated)
-    run.tokens += step.tokens
+    _charge(run, completion)
 
 
 def store_silence(run: Run, step: Step, error: llm.ProviderError) -> None:
@@ -33,7 +33,7 @@ def store_silence(run: Run, step: Step, error: llm.ProviderError) -> None:
     step.finish(StepStatus.UNANSWERED)
     if isinstance(error, llm.Refused):
         run.note(f"The LLM could not be used. {error}")
-        run.phase = Phase.CONFIRM
+        run.phase = Phase.SWEEP
 
 
 def store_verdict(run: Run, step: Step, verdict: Verdict | None) -> None:
@@ -73,14 +73,20 @@ def store_confirmation(run: Run, step: Step | None, verdict: Verdict) -> None:
         run.note(f"Step {step.number} failed when it was measured again: {verdict.reason}")
 
 
-def store_proposal(run: Run, evidence: Evidence, tokens: int, outcome: Content | Exception) -> None:
-    run.tokens, run.phase = run.tokens + tokens, Phase.DONE
+def store_proposal(run: Run, evidence: Evidence, completion: llm.Completion, outcome: Content | Exception) -> None:
+    _charge(run, completion)
+    run.phase = Phase.DONE
     if isinstance(outcome, Exception):
         run.note(f"No strategy could be drawn from this run's win. {outcome}")
         return
     propose = Strategy.objects.propose
     run.proposal = propose(evidence.direction, outcome, author=run.author, origin=Origin.RUN, evidence=[evidence])
     run.note(f"Proposed for review: {outcome.title}")
+
+
+def _charge(run: Run, completion: llm.Completion) -> None:
+    run.tokens += completion.prompt_tokens + completion.completion_tokens
+    run.cost += completion.cost
 
 
 def _record(run: Run, kernel: Kernel | None, verdict: Verdict, *, confirmed: bool = False) -> Evaluation:

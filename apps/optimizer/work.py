@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
+from django.conf import settings
+
 from apps.benchmarks.judge.client import Judge, ScriptError
 from apps.benchmarks.judge.source import SourceError
 from apps.memory.content import Refused, storable
@@ -61,6 +63,8 @@ def _applied(last: Step | None) -> list[recipes.Recipe]:
 
 def _ask_llm(run: Run, step: Step) -> Save:
     try:
+        if run.max_cost is not None and not settings.LLM_PRICE:
+            raise llm.Refused("This run has a budget in dollars, but its worker has no KERNELHUB_LLM_PRICE.")
         try:
             completion = llm.complete(run.model, step.prompt)
         except llm.ContextFull:
@@ -90,11 +94,10 @@ def _confirm(run: Run, judge: Judge, device: str) -> Save:
 def _distil(run: Run) -> Save:
     if not (evidence := distilling.candidate(run)):
         return nothing
-    tokens = 0
+    completion = llm.Completion("")
     try:
         completion = llm.complete(run.model, prompts.for_distilling(run, evidence))
-        tokens = completion.prompt_tokens + completion.completion_tokens
         outcome = distilling.read(completion.text, evidence)
     except (llm.ProviderError, Refused, SourceError) as error:
-        return partial(results.store_proposal, evidence=evidence, tokens=tokens, outcome=error)
-    return partial(results.store_proposal, evidence=evidence, tokens=tokens, outcome=outcome)
+        return partial(results.store_proposal, evidence=evidence, completion=completion, outcome=error)
+    return partial(results.store_proposal, evidence=evidence, completion=completion, outcome=outcome)

@@ -11,7 +11,15 @@ import typer
 from apps.benchmarks.judge import source as sources
 from apps.benchmarks.judge.verdict import Language, Mode, Precision
 from apps.memory.terms import Memory
+from apps.optimizer.policies import Policy
 from kernelhub.commands import shared
+
+
+def _dollars(amount: float | None) -> float | None:
+    if amount is not None and not 0 <= amount <= 1e6:
+        raise typer.BadParameter("must be from 0 to 1,000,000.")
+    return amount
+
 
 StepsOption = Annotated[int, typer.Option(min=0, max=200, help="The most steps that an LLM or an agent writes.")]
 MemoryOption = Annotated[Memory, typer.Option(help="How memory is used.")]
@@ -21,6 +29,9 @@ LanguageOption = Annotated[
 RecipesOption = Annotated[bool, typer.Option(help="Try recipes first.")]
 TokensOption = Annotated[int | None, typer.Option(min=1, max=2**31 - 1, help="Start no step past this many tokens.")]
 SecondsOption = Annotated[int | None, typer.Option(min=1, max=2**31 - 1, help="Start no step past this many seconds.")]
+CostOption = Annotated[float | None, typer.Option(callback=_dollars, help="Start no step past this many dollars.")]
+PolicyOption = Annotated[Policy, typer.Option(help="How the kernel to continue from is chosen.")]
+CandidatesOption = Annotated[int, typer.Option(min=1, max=4, help="Kernels to ask for in each reply.")]
 AgentOption = Annotated[
     Path | None,
     typer.Option(file_okay=False, help="Ask no LLM: put each prompt in this folder, and wait there for its reply."),
@@ -42,6 +53,9 @@ def optimize(
     hint: Annotated[str, typer.Option(help="Text for every prompt.")] = "",
     max_tokens: TokensOption = None,
     max_seconds: SecondsOption = None,
+    max_cost: CostOption = None,
+    policy: PolicyOption = Policy.GREEDY,
+    candidates: CandidatesOption = 1,
     agent: AgentOption = None,
     as_json: shared.JsonOption = False,
 ) -> None:
@@ -56,7 +70,9 @@ def optimize(
         from apps.optimizer import reports
         from kernelhub import following
 
-        search = following.Search(steps, memory, language, recipes, max_tokens, max_seconds, agent)
+        search = following.Search(
+            steps, memory, language, recipes, max_tokens, max_seconds, max_cost, policy, candidates, agent
+        )
         with following.crew(device, search, slots=1) as crew:
             revision = following.store(task, source, precision, mode, gradients)
             kernel = revision.add_kernel(incumbent) if incumbent else None
@@ -87,6 +103,9 @@ def bench(
     recipes: RecipesOption = True,
     max_tokens: TokensOption = None,
     max_seconds: SecondsOption = None,
+    max_cost: CostOption = None,
+    policy: PolicyOption = Policy.GREEDY,
+    candidates: CandidatesOption = 1,
     agent: AgentOption = None,
     jobs: Annotated[
         int | None, typer.Option(min=1, max=32, help="Runs at work at once. By default, as the cores allow.")
@@ -108,7 +127,9 @@ def bench(
     with hub.opened():
         from kernelhub import benching, following
 
-        search = following.Search(steps, memory, language, recipes, max_tokens, max_seconds, agent)
+        search = following.Search(
+            steps, memory, language, recipes, max_tokens, max_seconds, max_cost, policy, candidates, agent
+        )
         with following.crew(device, search, slots=jobs) as crew:
             report = benching.Bench(crew, precision, mode, gradients, fresh, out).run(files)
     typer.echo(msgspec.json.encode(report) if as_json else report.summary())

@@ -47,15 +47,18 @@ def up(
         _tend(host)
 
 
-def worker(slots: SlotsOption = None) -> None:
+def worker(
+    slots: SlotsOption = None,
+    devices: Annotated[bool, typer.Option(help="Without them, this worker only calls its LLM.")] = True,
+) -> None:
     """Serve this host's devices to the hub at DATABASE_URL."""
-    with _workers(slots) as host:
+    with _workers(slots, devices) as host:
         typer.echo("The workers are running (Ctrl-C stops them)")
         _tend(host)
 
 
 @contextmanager
-def _workers(slots: int | None) -> Iterator["Host"]:
+def _workers(slots: int | None, with_devices: bool = True) -> Iterator["Host"]:
     from apps.benchmarks.judge.client import JudgeError
     from kernelhub import hub
 
@@ -66,9 +69,11 @@ def _workers(slots: int | None) -> Iterator["Host"]:
         from kernelhub.host import running
 
         logging.getLogger("apps").setLevel(logging.INFO)
+        if not (with_devices or settings.LLM_MODEL):
+            shared.fail("with no devices and no LLM there is nothing to serve. Set OPENAI_API_KEY.")
         with running() as host:
             try:
-                devices = judge().devices
+                devices = judge().devices if with_devices else []
             except JudgeError as error:
                 shared.fail(str(error), shared.FAILED)
             host.serve_llm()

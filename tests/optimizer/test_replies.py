@@ -26,7 +26,7 @@ DRAFT = "class ModelNew:\n    final = False\n"
     ],
 )
 def test_the_kernel_is_found_however_a_model_wraps_it(text):
-    assert replies.kernel(text) == GOOD
+    assert replies.kernels(text)[0] == GOOD
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_the_kernel_is_found_however_a_model_wraps_it(text):
 )
 def test_a_reply_without_a_kernel_is_refused_with_the_cause(text, reason):
     with pytest.raises(SourceError, match=reason):
-        replies.kernel(text)
+        replies.kernels(text)
 
 
 @pytest.mark.parametrize("line", ["Strategy: one_pass", "**Strategy:** `one_pass`", "## STRATEGY: One_Pass."])

@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Self
 
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
-from django.core.validators import MaxValueValidator
+from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import IntegrityError, models, transaction
 from django.db.models.functions import Now
 from django.utils import timezone
@@ -20,9 +20,11 @@ from apps.memory.models import Revision, audience
 from apps.memory.terms import Memory
 from apps.optimizer.models.queue import LEASE, Ticket, Worker, queue_name
 from apps.optimizer.models.steps import Step, StepStatus, Writer
+from apps.optimizer.policies import Policy
 
 TASK = "apps.optimizer.tasks.advance"
 MAX_STEPS = 200
+MAX_CANDIDATES = 4
 NOTE_CHARACTERS = 1000
 
 
@@ -48,6 +50,7 @@ class Phase(models.TextChoices):
     PROFILE = "profile", "Profiling the reference"
     RECIPES = "recipes", "Applying recipes"
     WRITE = "write", "Writing kernels"
+    SWEEP = "sweep", "Sweeping parameters"
     CONFIRM = "confirm", "Confirming the winner"
     DISTIL = "distil", "Proposing a strategy"
     DONE = "done", "Done"
@@ -126,10 +129,17 @@ class Run(models.Model):
     memory_mode = models.CharField(
         max_length=12, choices=[(item.value, item.value) for item in Memory], default=Memory.HTAM.value
     )
+    policy = models.CharField(max_length=8, choices=[(item.value, item.value) for item in Policy], default="greedy")
+    candidates = models.PositiveSmallIntegerField(
+        default=1, validators=[MinValueValidator(1), MaxValueValidator(MAX_CANDIDATES)], help_text="Kernels to a reply."
+    )
     language = models.CharField(max_length=16, choices=[(item.value, item.value) for item in Language], blank=True)
     hint = models.TextField(blank=True, max_length=4000, help_text="Goes into every later prompt.")
     max_steps = models.PositiveSmallIntegerField(default=6, validators=[MaxValueValidator(MAX_STEPS)])
     max_tokens = models.PositiveIntegerField(null=True, blank=True)
+    max_cost = models.DecimalField(
+        max_digits=16, decimal_places=6, null=True, blank=True, validators=[MinValueValidator(0)], help_text="Dollars."
+    )
     max_seconds = models.PositiveIntegerField(null=True, blank=True)
 
     status = models.CharField(max_length=12, choices=Status, default=Status.QUEUED)
@@ -148,6 +158,7 @@ class Run(models.Model):
     )
     proposal = models.ForeignKey(Revision, models.SET_NULL, null=True, blank=True, related_name="+")
     tokens = models.PositiveBigIntegerField(default=0)
+    cost = models.DecimalField(max_digits=16, decimal_places=6, default=0, help_text="In dollars.")
     notes = ArrayField(models.TextField(), default=list, blank=True, help_text="What a reader should know.")
     error = models.TextField(blank=True)
     created_at = models.DateTimeField(auto_now_add=True)
@@ -177,8 +188,13 @@ class Run(models.Model):
         return self.writer == Writer.AGENT or bool(self.model)
 
     @property
-    def is_out_of_tokens(self) -> bool:
-        return self.max_tokens is not None and self.tokens >= self.max_tokens
+    def spent_budget(self) -> str:
+        """The budget that allows no more requests, if there is one."""
+        if self.max_tokens is not None and self.tokens >= self.max_tokens:
+            return f"{self.max_tokens:,} tokens"
+        if self.max_cost is not None and self.cost >= self.max_cost:
+            return f"${self.max_cost.normalize():f}"
+        return ""
 
     @property
     def team(self) -> Team | None:

@@ -17,6 +17,7 @@ class Writer(models.TextChoices):
     LLM = "llm", "LLM"
     AGENT = "agent"
     PERSON = "person"
+    SWEEP = "sweep"
 
 
 class StepStatus(models.TextChoices):
@@ -50,6 +51,16 @@ class Step(models.Model):
     )
     repairs = models.ForeignKey("self", models.CASCADE, null=True, blank=True, related_name="+")
 
+    variant_of = models.ForeignKey(
+        "self",
+        models.CASCADE,
+        null=True,
+        blank=True,
+        related_name="variants",
+        help_text="Whose reply held this kernel.",
+    )
+    setting = models.TextField(blank=True, help_text="What a sweep changed, such as BLOCK=512.")
+
     direction = models.ForeignKey("memory.Direction", models.PROTECT, null=True, blank=True, related_name="steps")
     strategy = models.ForeignKey("memory.Revision", models.PROTECT, null=True, blank=True, related_name="uses")
     offered = ArrayField(models.BigIntegerField(), default=list, blank=True, help_text="Strategy revisions retrieved.")
@@ -60,6 +71,7 @@ class Step(models.Model):
     reasoning = models.TextField(blank=True)
     prompt_tokens = models.PositiveIntegerField(default=0)
     completion_tokens = models.PositiveIntegerField(default=0)
+    cost = models.DecimalField(max_digits=16, decimal_places=6, default=0, help_text="In dollars.")
 
     kernel = models.ForeignKey(Kernel, models.CASCADE, null=True, blank=True, related_name="steps")
     evaluation = models.ForeignKey(Evaluation, models.CASCADE, null=True, blank=True, related_name="steps")
@@ -116,7 +128,7 @@ class Step(models.Model):
         if (named := replies.strategy(reply)) and not self.repairs:
             self.strategy = Revision.objects.filter(pk__in=self.offered, strategy__slug=named).first()
         try:
-            self.take(replies.kernel(reply))
+            self.take(replies.kernels(reply)[0])
         except SourceError as error:
             self.error = "The reply was cut off at the model's limit of tokens. " * truncated + str(error)
             self.save()
