@@ -126,7 +126,7 @@ def add_evidence(count: int, revision: TaskRevision, device: Device) -> None:
         INSERT INTO benchmarks_evaluation (id, revision_id, device_id, stack, verdict, reason, speedup, kernel_ms,
                 confirmed, details, created_at, disqualified_for, disqualified_at)
             SELECT n, {revision.pk}, {device.pk}, '', 'correct', '', 1, 1, false, '{{}}', now(), '',
-                CASE WHEN random() < 0.01 THEN now() END
+                CASE WHEN n % 100 = 0 THEN now() END
             FROM generate_series(1, {count} + 1) AS n;
         WITH ids AS MATERIALIZED (
             SELECT (SELECT array_agg(id) FROM memory_storedsituation) AS situations,
@@ -141,10 +141,10 @@ def add_evidence(count: int, revision: TaskRevision, device: Device) -> None:
         ), task AS (SELECT id, k - 1 AS place FROM ids, unnest(tasks) WITH ORDINALITY AS u (id, k)
         ), strategy AS (SELECT id, k - 1 AS pick FROM ids, unnest(strategies) WITH ORDINALITY AS u (id, k))
         INSERT INTO memory_evidence (situation_id, task_id, parent_id, child_id, direction_id, previous_id,
-                strategy_id, revision_id, gain, failure, created_at)
+                strategy_id, revision_id, gain, failure, withdrawn, created_at)
             SELECT situation.id, task.id, n, n + 1, used.direction_id,
                 (SELECT directions FROM ids)[floor(random() * 11)::int], used.id, used.current_id,
-                random() * 0.6 - 0.2, '', now()
+                random() * 0.6 - 0.2, '', n % 100 IN (0, 99), now()
             FROM drawn JOIN situation USING (place) JOIN strategy USING (pick)
                 JOIN task ON task.place = drawn.place % (SELECT cardinality(tasks) FROM ids)
                 JOIN memory_strategy AS used ON used.id = strategy.id

@@ -12,7 +12,7 @@ from apps.memory.models.review import curating
 @receiver(post_save, sender=Evaluation)
 def follow_disqualification(instance: Evaluation, created: bool, **_: object) -> None:
     if not created:
-        Evidence.objects.filter(Q(child=instance) | Q(parent=instance)).relocate_holders()
+        Evidence.objects.filter(Q(child=instance) | Q(parent=instance)).follow_rulings()
 
 
 @receiver(post_save, sender=Task)

@@ -115,6 +115,11 @@ def test_disqualifying_an_evaluation_removes_its_effect_on_every_score(ask, step
     assert all(ask(history, mode=mode).terms != old for (history, mode), old in zip(QUESTIONS, before, strict=True))
     getattr(cheat, side).disqualify(reviewer, "It caches its output.")
     assert [ask(history, mode=mode).terms for history, mode in QUESTIONS] == before
+    late = Evidence.objects.record(parent=cheat.parent, child=cheat.child, direction=cheat.direction)
+    assert late.withdrawn
+    assert ask().terms == before[0]
+    getattr(cheat, side).reinstate()
+    assert ask().terms["outcomes"] == 4
 
 
 def test_forgotten_evidence_leaves_no_trace(ask, step):

@@ -126,6 +126,10 @@ class Migration(migrations.Migration):
                         blank=True, help_text="The judge's reason, without its particulars.", max_length=200
                     ),
                 ),
+                (
+                    "withdrawn",
+                    models.BooleanField(default=False, help_text="A copy, which spares retrieval two large joins."),
+                ),
                 ("created_at", models.DateTimeField(auto_now_add=True)),
                 (
                     "child",
@@ -518,7 +522,11 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="evidence",
-            index=models.Index(fields=["situation", "-id"], name="evidence_by_situation"),
+            index=models.Index(
+                fields=["situation", "-id"],
+                include=("withdrawn", "task", "direction", "previous", "strategy", "gain"),
+                name="evidence_by_situation",
+            ),
         ),
         migrations.AddIndex(
             model_name="evidence",

@@ -36,8 +36,14 @@ class StoredSituation(models.Model):
 
 class EvidenceQuerySet(TaskScoped["Evidence"]):
     def counted(self) -> Self:
-        """A gain compares two evaluations, and falls with either."""
-        return self.filter(child__disqualified_at=None, parent__disqualified_at=None)
+        return self.filter(withdrawn=False)
+
+    def follow_rulings(self) -> None:
+        """A gain compares two evaluations, and is withdrawn while either is disqualified."""
+        with curating():
+            standing = self.filter(child__disqualified_at=None, parent__disqualified_at=None)
+            self.update(withdrawn=~models.Exists(standing.filter(pk=models.OuterRef("pk"))))
+            self.relocate_holders()
 
     def described(self) -> Self:
         rows = self.select_related("task", "parent", "child__device", "child__kernel").order_by("-id")
@@ -97,9 +103,9 @@ class EvidenceQuerySet(TaskScoped["Evidence"]):
                 gain=gain,
                 failure=signature(child.reason) if child.verdict == Outcome.REJECTED else "",
             )
-            if gain > 0:
-                self.filter(pk=evidence.pk).relocate_holders()
-            elif evidence.failure:
+            self.filter(pk=evidence.pk).follow_rulings()
+            evidence.refresh_from_db(fields=["withdrawn"])
+            if evidence.failure:
                 evidence.propose_pitfall()
         return evidence
 
@@ -121,6 +127,7 @@ class Evidence(models.Model):
     revision = models.ForeignKey(Revision, models.PROTECT, null=True, blank=True, related_name="evidence")
     gain = models.FloatField()
     failure = models.CharField(max_length=200, blank=True, help_text="The judge's reason, without its particulars.")
+    withdrawn = models.BooleanField(default=False, help_text="A copy, which spares retrieval two large joins.")
     created_at = models.DateTimeField(auto_now_add=True)
 
     objects = EvidenceQuerySet.as_manager()
@@ -128,7 +135,11 @@ class Evidence(models.Model):
     class Meta:
         verbose_name_plural = "evidence"
         indexes = [
-            models.Index(name="evidence_by_situation", fields=["situation", "-id"]),
+            models.Index(
+                name="evidence_by_situation",
+                fields=["situation", "-id"],
+                include=["withdrawn", "task", "direction", "previous", "strategy", "gain"],
+            ),
             models.Index(name="evidence_by_strategy", fields=["strategy", "-id"]),
             models.Index(name="evidence_by_direction", fields=["direction", "-id"]),
         ]

@@ -1,6 +1,6 @@
 from typing import Any
 
-from django.db.models import Count, Q, QuerySet
+from django.db.models import Count, QuerySet
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, render
 
@@ -16,6 +16,8 @@ from apps.memory.retrieval import Experience
 from apps.memory.scoring import Tally
 from apps.memory.situation import Situation
 from apps.memory.views.actions import Actions, chosen
+
+OFFERED_TASKS = 500
 
 
 def _valued(item: Direction | Transition | Strategy, tally: Tally) -> dict[str, Any]:
@@ -116,6 +118,7 @@ def advice(request: Request) -> HttpResponse:
         for reference in references.order_by("device_id", "-id").distinct("device_id"):
             situation, history = Situation.of(reference.report), [(after, 0.0)] if after else []
             answers.append((reference, situation, advise(situation, history, team=audience(task), task=task)))
-    offered = tasks.filter(Q(pk__in=measured.values("revision__task")) | Q(pk=task.pk if task else 0))
-    context = {"tasks": offered[:500], "task": task, "directions": directions, "after": after, "answers": answers}
+    offered = list(tasks[:OFFERED_TASKS])
+    offered += [task] if task and task not in offered else []
+    context = {"tasks": offered, "task": task, "directions": directions, "after": after, "answers": answers}
     return render(request, "memory/advise.html", context)
