@@ -35,6 +35,9 @@ document.addEventListener("change", ({ target }) => {
   if (target.matches("select") && target.form?.matches("[data-submit-on-change]")) target.form.requestSubmit();
 });
 
+// A browser cannot point at a fault in a folded field, and would refuse the form without a word.
+document.addEventListener("invalid", ({ target }) => target.closest("details")?.toggleAttribute("open", true), true);
+
 document.addEventListener("submit", (event) => {
   const question = event.submitter?.dataset.confirm;
   if (question && !confirm(question)) event.preventDefault();

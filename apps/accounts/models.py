@@ -32,7 +32,7 @@ class Team(models.Model):
         return self.name
 
 
-class User(AbstractUser):
+class User(AbstractUser):  # type: ignore[django-manager-missing]  # knox has no types.
     role = models.PositiveSmallIntegerField(choices=Role, default=Role.VIEWER)
     teams = models.ManyToManyField(Team, related_name="members", blank=True)
 
@@ -114,9 +114,9 @@ class Scope(models.IntegerChoices):
 
 
 class Token(AbstractAuthToken):
-    name = models.CharField(max_length=80)
-    scope = models.PositiveSmallIntegerField(choices=Scope, default=Scope.READ)
-    last_used_at = models.DateTimeField(null=True, blank=True)
+    name: "models.CharField[str, str]" = models.CharField(max_length=80)
+    scope: "models.IntegerField[int, int]" = models.PositiveSmallIntegerField(choices=Scope, default=Scope.READ)
+    last_used_at: "models.DateTimeField[datetime | None, datetime | None]" = models.DateTimeField(null=True, blank=True)
 
     class Meta:
         ordering = ["-created"]

@@ -43,7 +43,7 @@ class SocialAdapter(DefaultSocialAccountAdapter):
 
 
 def _invitation(request: HttpRequest) -> Invitation | None:
-    return Invitation.objects.open().filter(pk=request.session.get("invitation")).first()
+    return Invitation.objects.open().filter(pk=request.session.get("invitation", 0)).first()
 
 
 def _explained(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:

@@ -28,7 +28,7 @@ def checked(source: str, check: Callable[[str], None]) -> str:
 def check_ownership(user: User, team: Team | None, visibility: str) -> None:
     if visibility == Visibility.TEAM and not team:
         raise forms.ValidationError({"team": "A task that only its team may see needs a team."})
-    if visibility == Visibility.TEAM and team not in user.teams.all():
+    if visibility == Visibility.TEAM and team and team not in user.teams.all():
         raise forms.ValidationError({"team": "Only a member of the team can hide a task from everyone else."})
 
 
@@ -122,20 +122,20 @@ class NewTasksForm(TaskForm, RevisionForm):
         max_length=200, required=False, help_text="If empty: the file's name, or the first line of its docstring."
     )
     source = SourceField(sources.check_task, label="Task", required=False)
-    files = TaskFilesField(label="Or upload files", required=False, help_text="Each file becomes a task.")
+    uploads = TaskFilesField(label="Or upload files", required=False, help_text="Each file becomes a task.")
 
     def clean(self) -> None:
         super().clean()
-        if self.has_error("source") or self.has_error("files"):
+        if self.has_error("source") or self.has_error("uploads"):
             return
-        if bool(self.cleaned_data["source"]) == bool(self.cleaned_data["files"]):
+        if bool(self.cleaned_data["source"]) == bool(self.cleaned_data["uploads"]):
             both = "The editor holds a task too. Empty it, or leave out the files."
-            self.add_error("source", both if self.cleaned_data["files"] else "Paste a task, or upload files.")
+            self.add_error("source", both if self.cleaned_data["uploads"] else "Paste a task, or upload files.")
 
     @transaction.atomic
     def create(self) -> list[TaskRevision]:
         data = self.cleaned_data
-        named = data["files"] or [(text.title(data["source"]), data["source"])]
+        named = data["uploads"] or [(text.title(data["source"]), data["source"])]
         given = data["name"] if len(named) == 1 else ""
         return [
             self.revise(self.save(Task(author=self.user), given or name or "Untitled task"), self.user, source)

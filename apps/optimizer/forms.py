@@ -35,12 +35,19 @@ class RunForm(forms.ModelForm):
 
     class Meta:
         model = Run
-        fields = ["language", "max_steps", "max_tokens", "max_seconds", "hint"]
-        labels = {"max_steps": "Steps after the recipes", "max_tokens": "Token budget", "max_seconds": "Seconds"}
-        help_texts = {"hint": "Goes into every prompt."}
+        fields = ["language", "max_steps", "max_tokens", "max_cost", "max_seconds", "policy", "candidates", "hint"]
+        labels = {
+            "max_steps": "Steps",
+            "max_tokens": "Tokens",
+            "max_cost": "Dollars",
+            "max_seconds": "Seconds",
+            "candidates": "Kernels a reply",
+        }
+        help_texts = {"hint": "Goes into every prompt.", "max_cost": "", "candidates": ""}
         widgets = {
             "hint": forms.Textarea({"rows": 2}),
             "max_tokens": forms.NumberInput({"placeholder": "No limit"}),
+            "max_cost": forms.NumberInput({"placeholder": "No limit"}),
             "max_seconds": forms.NumberInput({"placeholder": "No limit"}),
         }
 

@@ -122,6 +122,18 @@ def test_a_record_counts_for_its_author_or_else_for_whoever_started_the_run(clie
     assert [(row["name"], row["best"]) for row in rows] == [("teammate", 3), ("owner", 2)]
 
 
+def test_models_are_compared_by_speedup_per_dollar(client, owner):
+    for model, cost in [("coder", 0.25), ("coder", 0.75), ("", 0)]:
+        run = finished_run(Task.objects.create(name="Task").revise(TASK), owner)
+        Run.objects.filter(pk=run.pk).update(model=model, cost=cost)
+    client.force_login(owner)
+    rows = client.get("/api/v1/standings/model/").json()
+    assert [(row["name"], row["records"], row["speedup_per_dollar"]) for row in rows] == [
+        ("coder", 2, 4),
+        ("", 1, None),
+    ]
+
+
 @pytest.mark.parametrize("name", ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", " =1"])
 def test_a_formula_in_a_csv_cell_stays_text(client, revision, owner, name):
     Task.objects.update(name=name, suite=name)

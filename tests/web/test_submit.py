@@ -18,6 +18,7 @@ REVISION = {"precision": "standard", "mode": "eval"}
 def submit(client, owner, device):
     client.force_login(owner)
     defaults = {**REVISION, "visibility": "organization", "devices": [device.pk], "writer": "llm:", "max_steps": 6}
+    defaults |= {"policy": "greedy", "candidates": 1}
     return lambda **fields: client.post("/tasks/new/", defaults | fields)
 
 
@@ -42,13 +43,13 @@ def test_a_pasted_task_starts_a_run_under_the_name_in_its_docstring(submit):
     ],
 )
 def test_an_upload_is_read_as_python_reads_it(submit, content):
-    submit(files=[upload(content)])
+    submit(uploads=[upload(content)])
     assert TaskRevision.objects.get().source.removeprefix("# coding: latin-1\n").rstrip() == SOURCE.rstrip()
 
 
 def test_several_files_on_several_devices_make_a_run_each(submit, device):
     devices = [device.pk, Device.objects.register(CPU).pk]
-    submit(files=[upload(SOURCE.encode(), name) for name in ("a.py", "b.py")], devices=devices, suite="Norms")
+    submit(uploads=[upload(SOURCE.encode(), name) for name in ("a.py", "b.py")], devices=devices, suite="Norms")
     runs = {(run.revision.task.name, run.revision.task.suite, run.language) for run in Run.objects.all()}
     assert runs == {(name, "Norms", language) for name in "ab" for language in ("cuda", "cpp")}
 
@@ -65,7 +66,7 @@ def test_several_files_on_several_devices_make_a_run_each(submit, device):
     ids=["empty", "utf-16", "syntax", "nul", "large"],
 )
 def test_one_bad_file_is_named_and_nothing_is_stored(submit, content, cause):
-    (error,) = submit(files=[upload(SOURCE.encode()), upload(content, "bad.py")]).context["form"].errors["files"]
+    (error,) = submit(uploads=[upload(SOURCE.encode()), upload(content, "bad.py")]).context["form"].errors["uploads"]
     assert error.startswith("bad.py: ")
     assert cause in error
     assert not Task.objects.exists()
@@ -78,7 +79,7 @@ def test_a_refused_paste_is_still_in_the_editor(submit):
 
 
 def test_neither_the_editor_nor_the_files_are_silently_dropped(submit):
-    assert "holds a task too" in submit(source=SOURCE, files=[upload(SOURCE.encode())]).text
+    assert "holds a task too" in submit(source=SOURCE, uploads=[upload(SOURCE.encode())]).text
     assert "Paste a task" in submit(source=" \r\n").text
 
 

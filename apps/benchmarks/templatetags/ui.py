@@ -1,6 +1,7 @@
 """Tags and filters that all pages share."""
 
 from datetime import datetime
+from decimal import Decimal
 
 from django import template
 from django.contrib.humanize.templatetags.humanize import naturaltime
@@ -84,6 +85,11 @@ def until(start: datetime, end: datetime) -> str:
 @register.filter
 def percent(share: float | None) -> str:
     return f"{share:.0%}" if isinstance(share, float | int) else NOTHING
+
+
+@register.filter
+def dollars(amount: Decimal | float | None) -> str:
+    return NOTHING if amount is None else f"${amount:,.{4 if 0 < amount < 0.1 else 2}f}"
 
 
 @register.filter

@@ -1,3 +1,5 @@
+from typing import Any
+
 from django.db.models import Prefetch
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, render
@@ -24,7 +26,7 @@ RECORD_COLUMNS = {
 PLACE_COLUMNS = ["rank", "kernel", "author", "language", "ms", "speedup", "low", "high", "speedup_vs_compile"]
 
 
-def with_task() -> Prefetch:
+def with_task() -> "Prefetch[Any, Any, Any]":
     """For lists: the revision and its task, fetched for one page of rows alone and without the source."""
     return Prefetch("revision", TaskRevision.objects.select_related("task").defer("source"))
 

@@ -12,7 +12,7 @@ from apps.optimizer.views.shared import default_device
 
 RUN_OPTIONS = [
     *("recipes", "writer", "model", "language", "memory_mode", "hint"),
-    *("max_steps", "max_tokens", "max_seconds"),
+    *("max_steps", "max_tokens", "max_cost", "max_seconds", "policy", "candidates"),
 ]
 
 
@@ -81,7 +81,7 @@ class RunSerializer(serializers.ModelSerializer):
         model = Run
         fields = [
             *("id", "task", "task_name", "revision", "device", "author", "kind", "status", "phase", *RUN_OPTIONS),
-            *("baseline", "result", "tokens", "notes", "error", "created_at", "started_at", "finished_at"),
+            *("baseline", "result", "tokens", "cost", "notes", "error", "created_at", "started_at", "finished_at"),
         ]
 
 
@@ -108,7 +108,7 @@ class StepSerializer(serializers.ModelSerializer):
         model = Step
         fields = [
             *("number", "parent", "writer", "status", "direction", "strategy", "kernel", "evaluation"),
-            *("verdict", "speedup", "reason", "gain", "tokens", "created_at", "finished_at"),
+            *("verdict", "speedup", "reason", "gain", "setting", "tokens", "cost", "created_at", "finished_at"),
         ]
 
 
@@ -160,3 +160,5 @@ class StandingSerializer(serializers.Serializer):
     geomean = serializers.FloatField()
     geomean_vs_compile = serializers.FloatField(allow_null=True)
     best = serializers.FloatField()
+    dollars = serializers.FloatField(required=False, help_text="By model: the mean cost of the runs that set them.")
+    speedup_per_dollar = serializers.FloatField(required=False, allow_null=True)

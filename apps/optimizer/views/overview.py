@@ -5,8 +5,8 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from django.contrib import messages
-from django.db.models import Count, Exists, F, OuterRef, QuerySet
-from django.db.models.functions import Coalesce, Now
+from django.db.models import Avg, Count, Exists, F, FloatField, OuterRef, QuerySet
+from django.db.models.functions import Cast, Coalesce, Now, NullIf
 from django.http import Http404, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
@@ -43,7 +43,11 @@ STANDING_COLUMNS = ["name", "records", "geomean", "geomean_vs_compile", "best"]
 
 
 def standings_of(boards: BoardQuerySet, by: str) -> QuerySet:
-    return boards.current().standings(GROUPINGS[by].name)
+    rows = boards.current().standings(GROUPINGS[by].name)
+    if by != "model":
+        return rows
+    priced = rows.annotate(dollars=Coalesce(Avg(Cast("record__runs__cost", FloatField())), 0.0))
+    return priced.annotate(speedup_per_dollar=F("geomean") / NullIf("dollars", 0.0))
 
 
 def home(request: Request) -> HttpResponse:
@@ -92,7 +96,8 @@ def standings(request: Request, by: str) -> HttpResponse:
     filters = StandingsFilter(request.GET, Board.objects.visible_to(request.user))
     rows = list(standings_of(filters.qs, by))
     if request.GET.get("format") == "csv":
-        return text.csv_file(f"by-{by}", STANDING_COLUMNS, ([row[name] for name in STANDING_COLUMNS] for row in rows))
+        columns = STANDING_COLUMNS + ["dollars", "speedup_per_dollar"] * (by == "model")
+        return text.csv_file(f"by-{by}", columns, ([row[name] for name in columns] for row in rows))
     context = {"filters": filters, "page": page_of(request, rows, 50), "by": by, "blank": GROUPINGS[by].blank}
     return render(request, "optimizer/standings.html", context)
 

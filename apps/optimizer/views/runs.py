@@ -17,7 +17,8 @@ from apps.optimizer.views.shared import controls, listed, require_control, uncha
 
 def runs(request: Request) -> HttpResponse:
     filters = RunFilter(request.GET, Run.objects.visible_to(request.user))
-    page = page_of(request, listed(filters.qs))
+    page = page_of(request, filters.qs.values("pk"))  # Skipping to a late page is cheap only over narrow rows.
+    page.object_list = listed(Run.objects.filter(pk__in=page.object_list))
     seen = version([(run.pk, run.status, run.phase) for run in page])
     context = {"filters": filters, "page": page, "seen": seen, "live": any(run.is_active for run in page)}
     return unchanged(request, seen) or render(request, "optimizer/runs.html" + "#live" * bool(request.htmx), context)
