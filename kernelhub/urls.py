@@ -5,6 +5,8 @@ from django.urls import include, path
 from drf_spectacular import renderers
 from drf_spectacular.views import SpectacularAPIView
 
+from apps.optimizer import mcp
+
 SCHEMA_FORMATS = [renderers.OpenApiJsonRenderer2, renderers.OpenApiJsonRenderer, renderers.OpenApiYamlRenderer]
 
 
@@ -26,4 +28,5 @@ urlpatterns = [
     path("memory/", include("apps.memory.urls")),
     path("api/schema/", SpectacularAPIView.as_view(renderer_classes=SCHEMA_FORMATS), name="schema"),
     path("api/v1/", include("apps.optimizer.api.urls")),
+    path("mcp", mcp.server, name="mcp"),
 ]

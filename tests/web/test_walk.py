@@ -136,7 +136,7 @@ def is_refusal(response):
 
 
 def test_every_url_has_a_rule():
-    assert {name for name, _ in routes() if not name.startswith("memory:")} == set(RULES)
+    assert {name for name, _ in routes() if not name.startswith("memory:")} == {*RULES, "mcp"}  # See test_mcp.
 
 
 @pytest.mark.parametrize("who", PEOPLE)

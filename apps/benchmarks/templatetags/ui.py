@@ -31,7 +31,7 @@ def code(source: str, language: str = "python", anchor: str = "", capped: bool =
 
 
 @register.simple_tag
-def diff(before: str, after: str, language: str = "python") -> SafeString:
+def diff(before: str, after: str, language: str = "python", capped: bool = False) -> SafeString:
     rows = format_html_join(
         "",
         '<tr class="{}"><td class="no" data-n="{}"></td><td class="no" data-n="{}"></td><td>{}</td></tr>',
@@ -40,7 +40,11 @@ def diff(before: str, after: str, language: str = "python") -> SafeString:
             for line in highlighting.diff(before, after, language)
         ),
     )
-    return _listing(rows, "diff") if rows else SafeString('<p class="empty">No difference.</p>')
+    return (
+        _listing(rows, "diff capped" if capped else "diff")
+        if rows
+        else SafeString('<p class="empty">No difference.</p>')
+    )
 
 
 def _listing(rows: SafeString, style: str) -> SafeString:
