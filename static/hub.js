@@ -40,7 +40,12 @@ document.addEventListener("invalid", ({ target }) => target.closest("details")?.
 
 document.addEventListener("submit", (event) => {
   const question = event.submitter?.dataset.confirm;
-  if (question && !confirm(question)) event.preventDefault();
+  if (question && !confirm(question)) return event.preventDefault();
+  // A double click would start two runs.
+  const form = event.target;
+  if (form.method !== "post") return;
+  if (event.timeStamp - form.dataset.sentAt < 1000) return event.preventDefault();
+  form.dataset.sentAt = event.timeStamp;
 });
 
 document.addEventListener("keydown", (event) => {

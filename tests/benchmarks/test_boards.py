@@ -122,6 +122,14 @@ def test_a_record_counts_for_its_author_or_else_for_whoever_started_the_run(clie
     assert [(row["name"], row["best"]) for row in rows] == [("teammate", 3), ("owner", 2)]
 
 
+def test_measuring_a_record_again_takes_no_credit_for_it(client, revision, owner, teammate):
+    kernel = finished_run(revision, owner).result.kernel
+    again = measure(kernel, 3, device=UPGRADED)
+    Run.objects.submit(kernel, again.device, author=teammate, result=again)
+    client.force_login(owner)
+    assert [(row["name"], row["best"]) for row in client.get("/api/v1/standings/person/").json()] == [("owner", 3)]
+
+
 def test_models_are_compared_by_speedup_per_dollar(client, owner):
     for model, cost in [("coder", 0.25), ("coder", 0.75), ("", 0)]:
         run = finished_run(Task.objects.create(name="Task").revise(TASK), owner)

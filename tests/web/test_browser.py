@@ -74,7 +74,10 @@ def test_steps_arrive_without_disturbing_a_hint_and_a_lost_session_leads_to_sign
 def test_a_kernel_is_edited_judged_and_compared(page, live_server, visit, world):
     visit("owner", f"/runs/{world.run.pk}/")
     page.get_by_role("link", name="Edit and judge").click()
-    page.get_by_label("Kernel").fill(f"{world.kernel.source}    unroll = 4\n")
+    page.get_by_label("Kernel").fill(world.kernel.source.rstrip())
+    page.keyboard.type("\nunroll = 4")
+    assert page.get_by_label("Kernel").input_value().endswith("\n    unroll = 4")
+    expect(page.locator(".numbered pre")).to_have_text("1 2 3")
     with page.expect_navigation():
         page.keyboard.press("Control+Enter")
     page.goto(f"{live_server.url}/kernels/{Kernel.objects.latest('id').pk}/compare/")

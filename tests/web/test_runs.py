@@ -2,6 +2,7 @@ import pytest
 from django.utils import timezone
 
 from apps.benchmarks.models import Evaluation, Task
+from apps.memory.models import Direction, Evidence
 from apps.optimizer.models import Run, Step
 from apps.optimizer.views import charts
 from tests.memory.verdicts import TASK, passed
@@ -66,6 +67,16 @@ def test_a_kernel_cannot_be_compared_with_one_that_is_hidden(client, revision, t
     url = f"/kernels/{kernel_of(revision).pk}/compare/"
     client.force_login(outsider)
     assert [client.get(url, {"with": other.pk}).status_code for other in (kernel_of(revision), hidden)] == [200, 404]
+
+
+def test_a_task_lists_solved_tasks_like_it_but_none_that_is_hidden(client, revision, device, team, outsider, library):
+    for name, visibility in [("Open twin", "organization"), ("Hidden twin", "team")]:
+        run = finished_run(Task.objects.create(name=name, team=team, visibility=visibility).revise(TASK), None)
+        Evidence.objects.record(parent=run.baseline, child=run.result, direction=Direction.objects.first())
+    Evaluation.objects.record(revision, None, device, passed(1.0))
+    client.force_login(outsider)
+    page = client.get(revision.get_absolute_url()).text
+    assert ("Open twin" in page, "Hidden twin" in page) == (True, False)
 
 
 def step(number, parent=None, speedup=None, gain=0.0):

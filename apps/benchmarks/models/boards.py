@@ -81,6 +81,14 @@ class Board(models.Model):
     device = models.ForeignKey(Device, models.PROTECT, related_name="boards")
     stack = models.CharField(max_length=200)
     record = models.OneToOneField("Evaluation", models.SET_NULL, null=True, blank=True, related_name="record_of")
+    debut = models.ForeignKey(
+        "Evaluation",
+        models.SET_NULL,
+        null=True,
+        blank=True,
+        related_name="+",
+        help_text="The first confirmation of the record's kernel. Whoever measures it again later gets no credit.",
+    )
     holder = models.ForeignKey(User, models.SET_NULL, null=True, blank=True, related_name="+")
     speedup = models.FloatField(null=True, blank=True)
     speedup_vs_compile = models.FloatField(null=True, blank=True)
@@ -129,7 +137,9 @@ class Board(models.Model):
         ranking = self.ranking()
         self.entries = len(ranking)
         self.record = record = ranking[0].evaluation if ranking else None
-        self.holder = record.kernel.author if record and record.kernel else None
+        kernel = record.kernel if record else None
+        self.holder = kernel.author if kernel else None
+        self.debut = kernel.evaluations.filter(confirmed=True).earliest("id") if kernel else None
         self.speedup, self.speedup_vs_compile, self.set_at = (
             (record.speedup, record.speedup_vs_compile, record.created_at) if record else (None, None, None)
         )

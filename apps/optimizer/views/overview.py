@@ -36,8 +36,8 @@ class Grouping(NamedTuple):
 GROUPINGS = {
     "suite": Grouping(F("revision__task__suite"), "In no suite"),
     "team": Grouping(F("revision__task__team__name"), "In no team"),
-    "person": Grouping(Coalesce("holder__username", "record__runs__author__username"), "Command line"),
-    "model": Grouping(F("record__runs__model"), "No LLM"),
+    "person": Grouping(Coalesce("holder__username", "debut__runs__author__username"), "Nobody signed in"),
+    "model": Grouping(F("debut__runs__model"), "No LLM"),
 }
 STANDING_COLUMNS = ["name", "records", "geomean", "geomean_vs_compile", "best"]
 
@@ -46,7 +46,7 @@ def standings_of(boards: BoardQuerySet, by: str) -> QuerySet:
     rows = boards.current().standings(GROUPINGS[by].name)
     if by != "model":
         return rows
-    priced = rows.annotate(dollars=Coalesce(Avg(Cast("record__runs__cost", FloatField())), 0.0))
+    priced = rows.annotate(dollars=Coalesce(Avg(Cast("debut__runs__cost", FloatField())), 0.0))
     return priced.annotate(speedup_per_dollar=F("geomean") / NullIf("dollars", 0.0))
 
 
