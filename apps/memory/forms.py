@@ -8,7 +8,7 @@ from apps.accounts.models import Team, User
 from apps.benchmarks.judge.verdict import Bottleneck, Language
 from apps.memory.content import Applies, Content, Dtype, Kind, Refused, Syntax, parse
 from apps.memory.models import Direction, Revision
-from apps.memory.models.annotations import MAX_TEXT
+from apps.memory.models.review import MAX_TEXT
 from apps.memory.operators import Family
 
 LISTS = ("steps", "pitfalls")

@@ -18,7 +18,8 @@ from apps.memory.models.review import OPEN
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 MAX_TOKENS = 256
-RETRY_SECONDS = 300
+WAIT_SECONDS = 3
+RETRY_SECONDS = 1800
 EMBEDDED_AT_ONCE = 200
 RELATED = 0.2  # Cosine similarities.
 DUPLICATE = 0.7
@@ -54,16 +55,22 @@ class Encoder:
         return list((mean / np.linalg.norm(mean)).tolist())
 
     def _loaded(self) -> tuple[Any, Any]:
-        with self._lock:
+        from huggingface_hub.errors import HTTPError  # A proxy's refusal is no OSError.
+
+        # A download may hang for minutes, and must not hold more than one of the web server's threads.
+        if not self._lock.acquire(timeout=WAIT_SECONDS):
+            raise Unavailable(f"The hub is still loading {self.name}, which compares strategies by meaning.")
+        try:
             if not self._parts and time.monotonic() >= self._retry_at:
-                try:
-                    self._parts = self._load()
-                except OSError as error:
-                    logger.warning("Cannot load %s: %s", self.name, error)
-                    self._retry_at = time.monotonic() + RETRY_SECONDS
-            if not self._parts:
-                raise Unavailable(f"The hub could not download {self.name}, which compares strategies by meaning.")
-            return self._parts
+                self._parts = self._load()
+        except (OSError, HTTPError) as error:
+            logger.warning("Cannot load %s: %s", self.name, error)
+            self._retry_at = time.monotonic() + RETRY_SECONDS
+        finally:
+            self._lock.release()
+        if not self._parts:
+            raise Unavailable(f"The hub could not download {self.name}, which compares strategies by meaning.")
+        return self._parts
 
     def _load(self) -> tuple[Any, Any]:
         import onnxruntime

@@ -59,6 +59,14 @@ def test_a_rejected_proposal_cannot_be_promoted(propose, reviewer):
         proposal.promote(reviewer)
 
 
+@pytest.mark.parametrize("comment", ["a\0b", "x" * 4001], ids=["nul", "long"])
+def test_a_comment_that_cannot_be_stored_decides_nothing(propose, reviewer, comment):
+    proposal = propose()
+    with pytest.raises(Refused):
+        proposal.promote(reviewer, comment)
+    assert proposal.state == Revision.objects.get(pk=proposal.pk).state == State.PROPOSED
+
+
 def test_engineers_do_not_decide(propose, teammate):
     proposal, shipped = propose(), current("fuse_a")
     for verb in (proposal.promote, proposal.reject, shipped.strategy.retire, shipped.restore):

@@ -7,10 +7,9 @@ from apps.accounts.models import Role, Team, User
 from apps.benchmarks.models import Kernel
 from apps.memory.content import Refused, check_text
 from apps.memory.models.graph import Transition
-from apps.memory.models.review import Event, Reviewed, ReviewedQuerySet, State, audience, curating, require
+from apps.memory.models.review import MAX_TEXT, Event, Reviewed, ReviewedQuerySet, State, audience, curating, require
 from apps.memory.models.revisions import Revision
 
-MAX_TEXT = 4000
 Subject = Revision | Transition | Kernel
 
 

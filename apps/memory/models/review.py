@@ -12,6 +12,7 @@ from apps.memory.content import Refused, check_text
 
 M = TypeVar("M", bound=models.Model)
 SUBJECTS = ("revision", "kernel", "transition__source", "transition__target")  # What names an annotation.
+MAX_TEXT = 4000
 CURATION_LOCK = 0x4B48_4D45
 
 
@@ -100,9 +101,9 @@ class Reviewed(models.Model):
         return reviewer.pk not in authors or not others.exclude(pk__in=authors).exists()
 
     def move(self, state: State, actor: User | None, action: str, comment: str = "") -> None:
+        self.log(actor, action, comment)  # First, because it may refuse the comment.
         self.state = state
         self.save(update_fields=["state"])
-        self.log(actor, action, comment)
 
     def _authors(self) -> set[int]:
         authors, row = set(), self
@@ -147,6 +148,8 @@ class EventQuerySet(models.QuerySet["Event"]):
 
     def log(self, actor: User | None, action: str, comment: str = "", **subject: Any) -> None:
         check_text(comment)
+        if len(comment) > MAX_TEXT:
+            raise Refused(f"A comment has at most {MAX_TEXT:,} characters.")
         self.create(actor=actor, action=action, comment=comment, **subject)
 
 
