@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import typer
 
+from apps.benchmarks.judge.client import Judge, JudgeError
 from apps.benchmarks.judge.verdict import DeviceInfo, Job, Outcome
 from kernelhub import paths
 from kernelhub.commands import shared
@@ -47,6 +48,11 @@ REMEDIES = {
     "cuda": "Install a CUDA build of torch that suits this driver.",
 }
 
+EXTENSION_REMEDIES = {
+    "cpu": "It needs that compiler, and Python's headers, such as Debian's python3-dev.",
+    "cuda": "It needs nvcc, of the CUDA version that torch was built for. Put it on PATH, or set CUDA_HOME.",
+}
+
 
 class Finding(NamedTuple):
     subject: str
@@ -71,30 +77,24 @@ def _disk() -> Iterator[Finding]:
 
 
 def _devices() -> Iterator[Finding]:
-    from apps.benchmarks.judge.client import Judge, JudgeError
-
     with Judge(paths.home(), compilers=False) as judge:
         try:
             for device in judge.devices:
-                verdict = judge.evaluate(Job(TASK, KERNELS[device.kind], device.id))
-                if verdict.verdict == Outcome.CORRECT:
-                    yield Finding(device.id, f"{device.name} built and ran a kernel in the sandbox ({device.stack})")
-                else:
-                    yield Finding(device.id, verdict.reason, REMEDIES[device.kind])
-            yield from _cuda_tools(judge.devices)
+                yield _build(judge, device, "the quick build", REMEDIES[device.kind], extension=False)
+                yield _build(judge, device, "a torch extension", EXTENSION_REMEDIES[device.kind], extension=True)
         except JudgeError as error:
             yield Finding("judge", str(error), "It needs torch, libseccomp, and a Linux kernel with Landlock enabled.")
+            return
+        hidden = os.environ.get("CUDA_VISIBLE_DEVICES") == ""
+        if Path("/dev/nvidiactl").exists() and not hidden and judge.devices[0].kind != "cuda":
+            yield Finding("GPU", "this host has an NVIDIA driver, but torch finds no device", REMEDIES["cuda"])
 
 
-def _cuda_tools(devices: list[DeviceInfo]) -> Iterator[Finding]:
-    if any(device.kind == "cuda" for device in devices):
-        from cuda.pathfinder import find_nvidia_binary_utility
-
-        nvcc = shutil.which("nvcc") or find_nvidia_binary_utility("nvcc")
-        remedy = "Install the CUDA toolkit, or `pip install 'cuda-toolkit[nvcc,cccl]'`."
-        yield Finding("nvcc", nvcc or "missing, so CUDA winners cannot be confirmed", "" if nvcc else remedy)
-    elif Path("/dev/nvidiactl").exists() and os.environ.get("CUDA_VISIBLE_DEVICES") != "":
-        yield Finding("GPU", "this host has an NVIDIA driver, but torch finds no device", REMEDIES["cuda"])
+def _build(judge: Judge, device: DeviceInfo, build: str, remedy: str, *, extension: bool) -> Finding:
+    verdict = judge.evaluate(Job(TASK, KERNELS[device.kind], device.id, extension=extension))
+    if verdict.verdict == Outcome.CORRECT:
+        return Finding(device.id, f"{device.name} ran {build} in the sandbox ({device.stack})")
+    return Finding(device.id, f"{build} failed. {verdict.reason}", remedy)
 
 
 def _services() -> Iterator[Finding]:

@@ -34,6 +34,13 @@ def processes_of(home):
     return found
 
 
+def kill_database(home):
+    server = psutil.Process(int((home / "postgres" / "data" / "postmaster.pid").read_text().split()[0]))
+    for process in [server, *server.children()]:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
 class Command:
     def __init__(self, home, *arguments, environment=None):
         inherited = {name: value for name, value in os.environ.items() if name != "DATABASE_URL"}

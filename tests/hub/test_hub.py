@@ -16,7 +16,7 @@ from django.db import connection
 from apps.benchmarks.models import Task
 from apps.optimizer.models import Run, Status, Worker
 from tests.hub import cast
-from tests.hub.process import Command, hub, processes_of, run, until
+from tests.hub.process import Command, hub, kill_database, processes_of, run, until
 from tests.optimizer.llm_server import KEY, LlmServer, failure, reply
 
 
@@ -30,12 +30,6 @@ def forks(command):
     root = psutil.Process(command.process.pid)
     children = root.children(recursive=True)
     return [child for child in children if child.as_dict(["cmdline"])["cmdline"] == root.cmdline()]
-
-
-def kill_database(home):
-    server = psutil.Process(int((home / "postgres" / "data" / "postmaster.pid").read_text().split()[0]))
-    for process in [server, *server.children()]:
-        process.kill()
 
 
 def test_a_hub_serves_outlasts_kills_and_stops_without_a_trace(tmp_path):
