@@ -99,6 +99,10 @@ def _plan_recipe(run: Run) -> bool:
 
 
 def _plan_writing(run: Run) -> bool:
+    if not run.has_writer:
+        if run.recipes:
+            run.note("No LLM is configured for this run, so it used recipes alone.")
+        return False
     asked = list(run.steps.filter(writer=run.writer, variant_of=None))
     last = asked[-1] if asked else None
     if last and _plan_variant(run, last):
@@ -169,8 +173,6 @@ def _plan_sweep(run: Run) -> bool:
 
 
 def _reason_to_stop(run: Run, written: list[Step]) -> str:
-    if not run.has_writer:
-        return "No LLM is configured, so this run used recipes alone."
     if run.spent_budget:
         return f"The budget of {run.spent_budget} is spent."
     if [step.status for step in written[-UNANSWERED_IN_A_ROW:]] == [StepStatus.UNANSWERED] * UNANSWERED_IN_A_ROW:

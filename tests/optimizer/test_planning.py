@@ -54,9 +54,10 @@ def test_the_recipe_phase_is_bounded(play, recipes, monkeypatch):
 
 
 def test_a_run_without_an_llm_says_that_it_used_recipes_alone(play):
-    run = play(model="").run
-    assert run.phase == Phase.CONFIRM
-    assert run.notes == ["No LLM is configured, so this run used recipes alone."]
+    player = play(model="", recipes=True)
+    player.match()
+    assert player.run.phase == Phase.CONFIRM
+    assert player.run.notes == ["No LLM is configured for this run, so it used recipes alone."]
 
 
 def test_a_rejection_gets_one_repair_before_the_strategy_is_blamed(play):

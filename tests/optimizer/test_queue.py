@@ -133,6 +133,14 @@ def test_a_reply_that_arrives_after_cancelling_is_kept_for_resuming(server, play
         player.run.resume()
 
 
+def test_a_cancelled_run_leaves_nothing_in_the_queue_of_a_worker_that_stops(start, hire):
+    run = start(lane="command")
+    hire(lane="command").claim()
+    run.cancel()
+    Worker.objects.retire()
+    assert not Ticket.objects.exists()
+
+
 def test_the_runs_of_a_killed_command_are_cancelled_and_no_others(start, hire):
     runs = [start(lane=lane) for lane in ("dead", "alive", "")]
     silence(hire(lane="dead"), timedelta(minutes=3))

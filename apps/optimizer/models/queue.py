@@ -30,6 +30,7 @@ class WorkerQuerySet(models.QuerySet["Worker"]):
     def retire(self) -> None:
         """For workers that were stopped on purpose: what they held was no failed attempt."""
         with transaction.atomic():
+            Ticket.objects.filter(worker__in=self, run__finished_at__isnull=False).delete()
             Ticket.objects.filter(worker__in=self).update(forgiven=models.F("forgiven") + 1)
             self.delete()
             wake_workers()

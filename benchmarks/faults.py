@@ -1,0 +1,143 @@
+"""Runs on two hosts while processes, whole hosts and the database are killed, and the LLM stalls and fails.
+
+python -m benchmarks.faults [RUNS] [SEED]
+"""
+
+import itertools
+import os
+import random
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psutil
+
+from kernelhub import hub
+from tests.hub.process import Command, kill_database, processes_of, until
+from tests.optimizer.llm_server import MODEL, LlmServer, failure, reply
+
+STEPS = 2
+SECONDS_BETWEEN_KILLS = 15
+LLM_TIMEOUT = 3
+TASK = """
+import torch
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return x.sort().values
+
+def get_inputs():
+    return [torch.randn(256)]
+
+def get_init_inputs():
+    return []
+"""
+
+
+class Writer:
+    """Gives each request a kernel of its own, so that a stored reply names the request that it answered."""
+
+    def __init__(self, chance: random.Random) -> None:
+        self.chance, self.serial = chance, itertools.count()
+        self.latest: dict[str, str] = {}
+        self.faults: Counter[str] = Counter()
+
+    def __call__(self, prompt: str) -> object:
+        self.latest[prompt] = answer = reply(f"# {next(self.serial)}{TASK.replace('class Model', 'class ModelNew')}")
+        fault = self.chance.choices(["LLM stall", "LLM error", ""], [1, 1, 10])[0]
+        self.faults.update([fault] if fault else [])
+        time.sleep(LLM_TIMEOUT + 1 if fault == "LLM stall" else 0.5)
+        return failure(500, "Oops.") if fault == "LLM error" else answer
+
+
+class Chaos:
+    def __init__(self, stack: ExitStack, home: Path, environment: dict[str, str], chance: random.Random) -> None:
+        self.start = lambda *arguments: stack.enter_context(Command(home, *arguments, environment=environment))
+        self.home, self.chance = home, chance
+        self.hosts = [self.start("up", "--port", 0), self.start("worker")]
+        self.kills: Counter[str] = Counter()
+
+    def strike(self) -> None:
+        kind = ["process", "process", "database", "process", "host"][self.kills.total() % 5]
+        self.kills[kind] += 1
+        victim = self.chance.randrange(len(self.hosts))
+        process = self.hosts[victim].process
+        if kind == "database":
+            kill_database(self.home)
+        elif kind == "host":
+            process.kill()
+            self.hosts[victim] = self.start(*process.args[1:])
+        else:
+            for child in self.chance.sample(children := psutil.Process(process.pid).children(True), len(children) // 4):
+                with suppress(psutil.NoSuchProcess):
+                    child.kill()
+
+
+def endure(chaos: Chaos, count: int) -> float:
+    """The longest time from a worker's last sign of life to another's claim of its ticket."""
+    from apps.benchmarks.models import Device, Task
+    from apps.optimizer.models import Run, Ticket
+    from kernelhub.host import outlasting_the_database
+
+    device, revision = until(Device.objects.last), Task.objects.create(name="Sort").revise(TASK)
+    for number in range(count):
+        Run.objects.start(revision, device, model=MODEL, recipes=False, max_steps=STEPS, hint=f"Run {number}")
+    longest, next_strike, alive = 0.0, time.time() + SECONDS_BETWEEN_KILLS, {}
+    while True:
+        time.sleep(0.5)
+        with outlasting_the_database():
+            tickets = list(Ticket.objects.values_list("pk", "attempt", "worker__seen_at"))
+            if not tickets:
+                return longest
+            alive |= {(pk, attempt): seen.timestamp() for pk, attempt, seen in tickets if seen}
+            longest = max(longest, *(time.time() - alive.get((pk, tries), time.time()) for pk, tries, _ in tickets))
+            if time.time() > next_strike:
+                chaos.strike()
+                next_strike = time.time() + SECONDS_BETWEEN_KILLS
+
+
+def audit(writer: Writer, count: int) -> dict[str, bool]:
+    from apps.benchmarks.models import Evaluation
+    from apps.memory.models import Evidence
+    from apps.optimizer.models import Run, Step
+
+    answered = list(Step.objects.exclude(reply=""))
+    confirmations = Step.objects.exclude(confirmation=None).count() + Run.objects.filter(result__kernel=None).count()
+    # These kernels are the reference over again, so a win is noise, and is forgotten unless its confirmation is too.
+    unfounded = [step for step in answered if step.gain > 0 and step.confirmation not in (None, step.run.result)]
+    judged = sorted(step.evaluation_id for step in answered if step not in unfounded)
+    print("Steps:", dict(Counter((step.verdict, step.reason[:80]) for step in Step.objects.all())))
+    return {
+        "every run finished": Run.objects.filter(status="finished").count() == count,
+        "every kernel passed": all(step.verdict == "correct" for step in answered),
+        "every step is stored once": Step.objects.count() == count * STEPS,
+        "every verdict is stored once": Evaluation.objects.count() == count + len(answered) + confirmations,
+        "all evidence is stored once": sorted(Evidence.objects.values_list("child", flat=True)) == judged,
+        "no stored reply was asked for again": all(writer.latest[step.prompt] == step.reply for step in answered),
+    }
+
+
+def main(count: int = 50, seed: int = 0) -> None:
+    writer, began = Writer(random.Random(seed)), time.monotonic()
+    with tempfile.TemporaryDirectory() as folder, LlmServer(*[writer] * 100 * count) as server:
+        os.environ["KERNELHUB_HOME"] = folder
+        os.environ.pop("DATABASE_URL", None)
+        environment = server.environment | {"KERNELHUB_LLM_TIMEOUT": str(LLM_TIMEOUT)}
+        with hub.opened(), ExitStack() as stack:
+            chaos = Chaos(stack, Path(folder), environment, random.Random(seed))
+            takeover = endure(chaos, count)
+            checks = audit(writer, count)
+        time.sleep(2)
+        checks["no process is left"] = not processes_of(Path(folder))
+    checks[f"work was taken over within 60 s (at worst {takeover:.0f} s)"] = takeover < 60
+    print(f"{count} runs in {time.monotonic() - began:.0f} s, through {dict(chaos.kills + writer.faults)}")
+    for check, passed in checks.items():
+        print("ok  " if passed else "FAIL", check)
+    sys.exit(not all(checks.values()))
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -1,0 +1,45 @@
+import json
+
+import pytest
+from msgspec import structs
+
+from apps.optimizer.reports import BenchReport, RunReport
+from tests.hub import cast
+from tests.hub.process import Command, run
+
+# One operator, which torch.compile has no code to build for.
+TASK = cast.TASK.replace("sum(x.sort().values for _ in range(24)) / 24", "x.sort().values")
+
+
+def test_a_bench_resumes_where_it_was_interrupted_and_names_what_it_leaves_out(tmp_path):
+    home, folder, exchange, out = (tmp_path / name for name in ("home", "level", "exchange", "out"))
+    folder.mkdir()
+    for name, source in {"sort": TASK, "broken": cast.REFUSED_TASK, "notes": "not Python!"}.items():
+        (folder / f"{name}.py").write_text(source)
+    options = ["--device", "cpu", "--no-recipes", "--steps", 1, "--agent", exchange, "--out", out, "--json"]
+    with Command(home, "bench", folder, *options) as first:
+        waiting = first.expect(r"\[run (\d+)\] The prompt is in .* Waiting for (.*)")
+    with open(waiting[2], "w") as reply:
+        reply.write("I give up.")
+    done = run(home, "bench", folder, folder / "sort.py", *options)
+    report = json.loads(done.stdout)
+    (task,) = report["tasks"]
+    assert (done.returncode, task["run"], task["status"], len(task["steps"])) == (0, int(waiting[1]), "finished", 1)
+    assert (report["geomean"], report["median"]) == (1.0, 1.0)
+    assert "a broken reference" in report["refused"][str(folder / "broken.py")]
+    assert "SyntaxError" in report["refused"][str(folder / "notes.py")]
+    assert json.loads((out / "level.sort.json").read_text()) == task
+
+
+def test_figures_count_a_task_without_a_result_as_one():
+    blank = RunReport(
+        1, "task", "a", "finished", False, "", "H100", "torch", None, None, None, None, 0, 0, 0, [], [], []
+    )
+    outcomes = [("a", 8.0, 4.0), ("a", 1.0, 0.25), ("b", 2.0, None), ("b", None, None)]
+    runs = [
+        structs.replace(blank, suite=suite, speedup=eager, speedup_vs_compile=over) for suite, eager, over in outcomes
+    ]
+    report = BenchReport.of(runs, {})
+    assert (report.geomean, report.median, report.geomean_vs_compile) == pytest.approx((2.0, 1.5, 1.0))
+    assert report.suites["b"].geomean == pytest.approx(2**0.5)
+    assert "4 tasks: geomean 2.00× eager (median 1.50×), 1.00× torch.compile" in report.summary()
