@@ -18,7 +18,8 @@ TARGET_MS = 150
 FIXED = """
 / /tasks/ /tasks/?page=300 /tasks/?q=task+77 /tasks/new/ /runs/ /runs/?page=1400 /runs/?q=task+77 /runs/?status=failed
 /runs/?author=user7 /leaderboards/ /leaderboards/?page=280 /leaderboards/?suite=Suite+3 /leaderboards/by/suite/
-/leaderboards/by/team/ /leaderboards/by/person/ /leaderboards/by/model/ /workers/ /people/ /account/
+/leaderboards/by/team/ /leaderboards/by/person/ /leaderboards/by/model/ /leaderboards/strategies/
+/workers/ /people/ /account/
 /api/v1/tasks/ /api/v1/runs/ /api/v1/runs/?status=failed /api/v1/kernels/ /api/v1/kernels/?digest=0
 /api/v1/kernels/?language=triton /api/v1/evaluations/ /api/v1/evaluations/?confirmed=true
 /api/v1/evaluations/?verdict=task_error /api/v1/boards/ /api/v1/strategies/ /api/v1/standings/person/

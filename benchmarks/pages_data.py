@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from apps.accounts.models import Role, Team, User
 from apps.benchmarks.judge.verdict import KernelTime, ProbeResult, Verdict
 from apps.benchmarks.models import Board, Device, Evaluation, Kernel, Task, TaskRevision
-from apps.memory.models import Strategy
+from apps.memory.models import Evidence, Strategy
 from apps.optimizer.models import Run, Step, Ticket
 from tests.memory.verdicts import GPU, passed
 
 RUNS, STEPS = 5, 18  # With its baseline and its confirmation, a run has 20 evaluations, and a task 100.
 TEAMS, PEOPLE, SUITES = 20, 200, 30
-COPIED: list[type[models.Model]] = [Task, TaskRevision, Kernel, Evaluation, Board, Run, Step]
+COPIED: list[type[models.Model]] = [Task, TaskRevision, Kernel, Evaluation, Board, Run, Step, Evidence]
 VARIED = {
     (Task, "name"): "'Generated task ' || n",
     (Task, "suite"): f"'Suite ' || n % {SUITES}",
@@ -64,6 +64,8 @@ def _run(revision: TaskRevision, index: int) -> None:
         evaluation = Evaluation.objects.record(revision, kernel, device, _verdict(1 + index + number / 10))
         facts = {"writer": "llm", "status": "judged", "gain": 0.1, "finished_at": now, "parent": parent}
         facts |= {"direction": strategy.direction, "strategy": strategy.current}
+        start = run.evaluation_of(parent)
+        Evidence.objects.record(parent=start, child=evaluation, direction=strategy.direction, revision=strategy.current)
         parent = run.steps.create(number=number, kernel=kernel, evaluation=evaluation, **facts)
     run.result = Evaluation.objects.record(revision, kernel, device, evaluation.report, confirmed=True)
     run.status, run.phase, run.started_at, run.finished_at = "finished", "done", now, now

@@ -25,8 +25,8 @@ def team(field: str) -> filters.ModelChoiceFilter:
     return filters.ModelChoiceFilter(field, label="Team", queryset=Team.objects.all(), empty_label="All teams")
 
 
-def device() -> filters.ModelChoiceFilter:
-    return filters.ModelChoiceFilter(label="Device", queryset=Device.objects.all(), empty_label="All devices")
+def device(field: str = "device") -> filters.ModelChoiceFilter:
+    return filters.ModelChoiceFilter(field, label="Device", queryset=Device.objects.all(), empty_label="All devices")
 
 
 class TaskFilter(filters.FilterSet):

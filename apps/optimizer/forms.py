@@ -115,3 +115,7 @@ class RunFilter(filters.FilterSet):
     class Meta:
         model = Run
         fields: list[str] = []
+
+
+class EvidenceFilter(filters.FilterSet):
+    device = shared.device("situation__device")

@@ -6,6 +6,7 @@ urlpatterns = [
     path("", overview.home, name="home"),
     path("workers/", overview.workers, name="workers"),
     path("leaderboards/by/<slug:by>/", overview.standings, name="standings"),
+    path("leaderboards/strategies/", overview.strategies, name="strategy_standings"),
     path("leaderboards/measure/", overview.remeasure_all, name="remeasure_all"),
     path("leaderboards/<int:pk>/measure/", overview.remeasure, name="remeasure"),
     path("tasks/new/", tasks.new_task, name="new_task"),

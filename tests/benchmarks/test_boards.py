@@ -5,6 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from apps.benchmarks.models import Board, Device, Task
+from apps.memory.models import Evidence, Strategy
 from apps.optimizer.models import Run
 from tests.memory.verdicts import CPU, GPU, TASK
 from tests.web.world import finished_run, kernel_of, measure
@@ -128,6 +129,21 @@ def test_measuring_a_record_again_takes_no_credit_for_it(client, revision, owner
     Run.objects.submit(kernel, again.device, author=teammate, result=again)
     client.force_login(owner)
     assert [(row["name"], row["best"]) for row in client.get("/api/v1/standings/person/").json()] == [("owner", 3)]
+
+
+def test_strategies_rank_by_what_they_gained_on_tasks_that_one_may_see(client, library, team, outsider):
+    trials = [("fuse_a", "organization"), ("fuse_b", "organization"), ("fuse_b", "organization")]
+    for slug, visibility in [*trials, ("fuse_a", "team"), ("vectorize", "team")]:
+        run = finished_run(Task.objects.create(name="Task", team=team, visibility=visibility).revise(TASK), None)
+        used = Strategy.objects.get(slug=slug)
+        Evidence.objects.record(parent=run.baseline, child=run.result, direction=used.direction, revision=used.current)
+    client.force_login(outsider)
+    rows = table(client.get("/leaderboards/strategies/?format=csv"))
+    assert [(row["slug"], row["wins"], round(float(row["mean"]), 6)) for row in rows] == [
+        ("fuse_b", "2", 2),
+        ("fuse_a", "1", 2),
+    ]
+    assert "/memory/strategies/fuse_b/" in client.get("/leaderboards/strategies/").text
 
 
 def test_models_are_compared_by_speedup_per_dollar(client, owner):

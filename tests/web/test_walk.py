@@ -63,6 +63,7 @@ RULES = {
     "boards": Rule(),
     "board": Rule("board"),
     "standings": Rule(),
+    "strategy_standings": Rule(),
     "remeasure": Rule("board", None, ENGINEERS),
     "remeasure_all": Rule("", None, ENGINEERS),
     "runs": Rule(),

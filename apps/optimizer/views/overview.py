@@ -1,12 +1,13 @@
 """Pages about the whole hub: home, workers and standings."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
 from django.contrib import messages
-from django.db.models import Avg, Count, Exists, F, FloatField, OuterRef, QuerySet
-from django.db.models.functions import Cast, Coalesce, Now, NullIf
+from django.db.models import Avg, Count, Exists, F, FloatField, OuterRef, Q, QuerySet, Sum
+from django.db.models.functions import Cast, Coalesce, Exp, Now, NullIf
 from django.http import Http404, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
@@ -20,12 +21,14 @@ from apps.benchmarks.filters import BoardFilter, StandingsFilter
 from apps.benchmarks.models import Board, Device
 from apps.benchmarks.models.boards import BoardQuerySet
 from apps.benchmarks.views.boards import visible_board, with_task
-from apps.memory.models import waiting_for
+from apps.memory.models import Evidence, Strategy, waiting_for
+from apps.optimizer.forms import EvidenceFilter
 from apps.optimizer.models import Kind, Run, Status, Ticket, Worker
 from apps.optimizer.models.queue import queue_name
 from apps.optimizer.views.shared import listed, measure_again, show, unchanged, version
 
 MAX_BOARDS_AT_ONCE = 200
+NEWEST_OUTCOMES = 10_000
 
 
 class Grouping(NamedTuple):
@@ -97,9 +100,29 @@ def standings(request: Request, by: str) -> HttpResponse:
     rows = list(standings_of(filters.qs, by))
     if request.GET.get("format") == "csv":
         columns = STANDING_COLUMNS + ["dollars", "speedup_per_dollar"] * (by == "model")
-        return text.csv_file(f"by-{by}", columns, ([row[name] for name in columns] for row in rows))
+        return _table(f"by-{by}", columns, rows)
     context = {"filters": filters, "page": page_of(request, rows, 50), "by": by, "blank": GROUPINGS[by].blank}
     return render(request, "optimizer/standings.html", context)
+
+
+def strategies(request: Request) -> HttpResponse:
+    """What each promoted strategy gained in the newest outcomes that this person may see."""
+    filters = EvidenceFilter(request.GET, Evidence.objects.visible_to(request.user).counted())
+    newest = Evidence.objects.filter(pk__in=filters.qs.order_by("-id").values("pk")[:NEWEST_OUTCOMES])
+    rows = list(
+        newest.filter(strategy__in=Strategy.objects.promoted_for(request.user))
+        .values(slug=F("strategy__slug"), title=F("strategy__current__title"))
+        .annotate(tries=Count("*"), wins=Count("pk", filter=Q(gain__gt=0)), total=Sum("gain"), mean=Exp(Avg("gain")))
+        .order_by("-total", "slug")
+    )
+    if request.GET.get("format") == "csv":
+        return _table("by-strategy", ["slug", "title", "tries", "wins", "mean"], rows)
+    context = {"filters": filters, "page": page_of(request, rows, 50), "outcomes": NEWEST_OUTCOMES}
+    return render(request, "optimizer/strategies.html", context)
+
+
+def _table(name: str, columns: list[str], rows: Sequence[Mapping[str, object]]) -> HttpResponse:
+    return text.csv_file(name, columns, ([row[column] for column in columns] for row in rows))
 
 
 @requires(Role.ENGINEER)
