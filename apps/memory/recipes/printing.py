@@ -1,0 +1,202 @@
+"""Writes a scheduled graph as two Python functions: one for the weights, and one for each call."""
+
+import keyword
+import math
+import re
+from collections import Counter
+from typing import Any
+
+import torch
+
+from apps.memory.recipes.graph import Node, Order, Program, aten, blank, substitute, unbind, upstream
+from apps.memory.recipes.kernel import Kernel
+from apps.memory.recipes.primitives import VIEWS, order, stored
+from apps.memory.recipes.schedule import Same, Schedule, Step
+
+RESERVED = (
+    "torch",
+    "aten",
+    "kernels",
+    "w",
+    "model",
+    "device",
+    "types",
+    "operator",
+    "float",
+    "dtype",
+    "grid",
+    "block",
+    "memory_format",
+)
+WORTH_FREEING = 1 << 22
+WORD = re.compile(r"(?<![\w.])\w+")
+# Conversions say nothing of what a kernel is for.
+UNTOLD = ("reshape", "permute", "expand", "slice", "_to_copy", "stored", "window", "binade")
+
+
+class Printer:
+    def __init__(self, program: Program, schedule: Schedule) -> None:
+        self.program, self.schedule = program, schedule
+        self.names: dict[Node, str] = {}
+        self.taken = Counter(RESERVED)
+        self.constants: dict[Node, None] = {}
+        self.packed: dict[Node, Node] = {}
+        self.definitions: dict[str, str] = {}
+        self.packing = False
+        parameters = [self.name(node) for node in program.inputs]
+        self.run = _function(f"run_graph({', '.join(['w', *parameters])})", self._run())
+        self.pack = _function("pack_weights(model, device)", self._pack())
+
+    @property
+    def source(self) -> str:
+        return "\n\n".join(text.replace("NAME", name) for text, name in self.definitions.items())
+
+    def fresh(self, wanted: str) -> str:
+        wanted = re.sub(r"\W", "_", wanted).strip("_")
+        wanted = wanted if wanted.isidentifier() and not keyword.iskeyword(wanted) else f"t_{wanted}"
+        name = wanted
+        while self.taken[name]:
+            name = f"{wanted}_{self.taken[wanted]}"
+            self.taken[wanted] += 1
+        self.taken[name] += 1
+        return name
+
+    def name(self, node: Node) -> str:
+        if node not in self.names:
+            self.names[node] = self.fresh(_label(node))
+        if node.constant and not self.packing:
+            self.constants[node] = None
+            return f"w.{self.names[node]}"
+        return self.names[node]
+
+    def text(self, value: Any) -> str:
+        match value:
+            case Node():
+                return self.call(value) if self.inlined(value) else self.name(value)
+            case list():
+                return f"[{', '.join(map(self.text, value))}]"
+            case tuple():
+                return f"({', '.join(map(self.text, value))}{',' * (len(value) == 1)})"
+            case dict():
+                return f"{{{', '.join(f'{key!r}: {self.text(item)}' for key, item in value.items())}}}"
+            case torch.device():
+                return "device"
+            case float() if not math.isfinite(value):
+                return f'float("{value}")'
+        return repr(value)
+
+    def inlined(self, node: Node) -> bool:
+        """Views are written where they are used."""
+        return node.op in VIEWS and node.constant == self.packing and node not in self.schedule.buffers
+
+    def call(self, node: Node) -> str:
+        match node.op:
+            case "weight":
+                path = node["path"]
+                return f"model.{path}" if _plain(path) else f"operator.attrgetter({path!r})(model)"
+            case "literal":
+                return f"torch.tensor({self.text(node['values'])}, dtype={node.dtype}, device=device)"
+            case "item":
+                return f"{self.name(node.source)}[{node['index']}]"
+            case "reshape" | "permute" | "expand":
+                return (
+                    f"{self.text(node.source)}.{node.op}({list(node['dims'] if node.op == 'permute' else node.shape)})"
+                )
+        args, kwargs = unbind(node.overload, node.args)
+        if not node.inputs and "device" in node.args:
+            kwargs["device"] = torch.device("meta")
+        items = [*map(self.text, args), *(f"{key}={self.text(value)}" for key, value in kwargs.items())]
+        variant = node.overload._overloadname
+        return f"aten.{node.op}{f'.{variant}' * (variant != 'default')}({', '.join(items)})"
+
+    def _run(self) -> list[str]:
+        groups = [self._step(step) for step in self.schedule.steps]
+        returned = self.text(substitute(self.program.result, self.schedule.results.__getitem__))
+        return ["device = w.device", *self._freeing(groups, returned), f"return {returned}"]
+
+    def _freeing(self, groups: list[list[str]], returned: str) -> list[str]:
+        """The steps' lines, with each large tensor dropped after its last use."""
+        tensors = (node for node in self.names if isinstance(node.meta, torch.Tensor) and node.constant == self.packing)
+        large = {self.names[n] for n in tensors if n.op not in ("input", "weight") and n.bytes >= WORTH_FREEING}
+        alive, lines = set(WORD.findall(returned)), []
+        for group in reversed(groups):
+            used = set(WORD.findall(" ".join(group)))
+            dead = sorted(used & large - alive)
+            lines += [f"del {', '.join(dead)}"] * bool(dead) + group[::-1]
+            alive |= used
+        return lines[::-1]
+
+    def _step(self, step: Step) -> list[str]:
+        if isinstance(step, Same):
+            self.names[step.node] = self.name(step.source)
+            return []
+        if isinstance(step, Node):
+            call = self.call(step)
+            return [] if self.inlined(step) else [f"{self.name(step)} = {call}"]
+        tensors = [*map(self._readable, step.reads), *map(self.name, step.writes)]
+        blocks, threads = step.target.launch(step)
+        launch = [f"grid={blocks}", f"block={threads}"] * bool(threads)
+        made = [f"{self.name(node)} = {_allocation(node, layout)}" for node, (_, layout) in step.writes.items()]
+        return [*made, f"kernels.{self._define(step)}({', '.join([*tensors, *launch])})"]
+
+    def _define(self, kernel: Kernel) -> str:
+        text = kernel.definition()
+        if text not in self.definitions:
+            nodes = upstream([kernel.root], kernel.reads.__contains__)
+            told = [_operation(node) for node in nodes if node not in kernel.reads and node.op not in UNTOLD]
+            self.definitions[text] = self.fresh("_".join(["fused", *list(dict.fromkeys(told or ["copy"]))[-4:]]))
+        return self.definitions[text]
+
+    def _readable(self, node: Node) -> str:
+        """Our kernels assume a layout. PyTorch does not promise one, so it is asked for, which mostly costs nothing."""
+        if node in self.schedule.buffers:
+            return self.name(node)
+        layout = order(node)
+        if node.constant:
+            return self.name(self.packed.setdefault(node, _conformed(node, layout)))
+        permuted = "" if list(layout) == sorted(layout) else f".permute({list(layout)})"
+        aligned = node.meta.storage_offset() * node.dtype.itemsize % 16 == 0
+        copy = ".contiguous()" if aligned else ".clone(memory_format=torch.contiguous_format)"
+        return self.text(node) + permuted + copy
+
+    def _pack(self) -> list[str]:
+        self.packing = True
+        steps = [
+            [f"{self.name(node)} = {self.call(node)}"] for node in upstream(self.constants) if not self.inlined(node)
+        ]
+        kept = [f"{self.name(node)}={self.text(node)}" for node in self.constants]
+        return [
+            *self._freeing(steps, " ".join(kept)),
+            "return types.SimpleNamespace(",
+            *(f"    {item}," for item in ["device=device", *kept]),
+            ")",
+        ]
+
+
+def _conformed(node: Node, layout: Order) -> Node:
+    return stored(aten.clone(node) if node.meta.storage_offset() else node, layout)
+
+
+def _plain(path: str) -> bool:
+    return all(part.isidentifier() and not keyword.iskeyword(part) for part in path.split("."))
+
+
+def _operation(node: Node) -> str:
+    return node["kind"] if node.op == "reduce" else node["writer"].__name__ if node.op == "template" else node.op
+
+
+def _label(node: Node) -> str:
+    if node.op in ("input", "weight"):
+        return node.args.get("name") or node["path"]
+    return _label(node.source) if node.op in (*UNTOLD, "contiguous", "clone") else _operation(node)
+
+
+def _allocation(node: Node, layout: Order) -> str:
+    meta, rest = blank(node.shape, node.dtype, layout), f"dtype={node.dtype}, device=device"
+    if meta.is_contiguous():
+        return f"torch.empty({node.shape}, {rest})"
+    return f"torch.empty_strided({node.shape}, {meta.stride()}, {rest})"
+
+
+def _function(signature: str, lines: list[str]) -> str:
+    return "\n    ".join([f"def {signature}:", *lines])

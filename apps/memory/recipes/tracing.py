@@ -1,0 +1,228 @@
+"""Exports a task, and reduces the many spellings of an operation to one."""
+
+import inspect
+import operator
+import warnings
+from contextlib import suppress
+from dataclasses import replace
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.utils import _pytree as pytree
+
+from apps.benchmarks.judge import loading
+from apps.benchmarks.judge.verdict import Job, Mode
+from apps.memory.recipes import recurrent
+from apps.memory.recipes.canonical import canonical
+from apps.memory.recipes.graph import Node, Program, aten, bind, literal, nodes_in, substitute, upstream
+from apps.memory.recipes.primitives import dense_order
+
+MAX_LITERAL = 4096
+PLAIN = (bool, int, float, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format)
+# These update running statistics, though their schemas do not say so.
+TRACKING = {"batch_norm": "training", "instance_norm": "use_input_stats"}
+
+
+class NoGraph(Exception):
+    """The task does something that a graph of ours cannot express."""
+
+
+class Mutates(NoGraph):
+    pass
+
+
+def trace(job: Job) -> Program:
+    """The task as a program. One that cannot be exported gets a program with no graph."""
+    task, device = loading.load(job.task, "task"), torch.device(job.device)
+    major, minor = torch.cuda.get_device_capability(device) if device.type == "cuda" else (0, 0)
+    model, inputs = _instantiate(task, job)
+    program = Program(job, device.type, 10 * major + minor, pytree.tree_map(_meta, tuple(inputs)))
+    if job.gradients or not all(isinstance(value, (torch.Tensor, *PLAIN)) for value in inputs):
+        return program
+    try:
+        return _export(program, model, inputs)
+    except Mutates:
+        return replace(program, aliasing=True)
+    except Exception:  # noqa: BLE001 - Export runs the task's code on fake tensors, and fails in any way that it may.
+        return program
+
+
+def _instantiate(task: ModuleType, job: Job) -> tuple[torch.nn.Module, list[Any]]:
+    """With fake tensors where the task allows it, since real ones can fill the device."""
+    model = inputs = None
+    with FakeTensorMode(allow_non_fake_inputs=True), torch.device(job.device):
+        with suppress(Exception):
+            inputs = [x.to(job.device) if isinstance(x, torch.Tensor) else x for x in task.get_inputs()]
+        with suppress(Exception):
+            model = task.Model(*getattr(task, "get_init_inputs", list)()).train(job.mode == Mode.TRAIN)
+    # Export takes fake parameters and buffers, but no other fake attribute.
+    if model is None or any(isinstance(x, torch.Tensor) for module in model.modules() for x in vars(module).values()):
+        model = loading.instantiate(task, task.Model, job.device, job.mode)
+    return model, loading.inputs(task, job.device) if inputs is None else inputs
+
+
+def _meta(value: Any) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return value
+    return torch.empty(0, dtype=value.dtype, device="meta").set_(
+        torch.UntypedStorage(0, device="meta"), value.storage_offset(), value.shape, value.stride()
+    )
+
+
+def _export(program: Program, model: torch.nn.Module, inputs: list[Any]) -> Program:
+    tensors = [id(value) for value in inputs if isinstance(value, torch.Tensor)]
+    if len(set(tensors)) < len(tensors):
+        raise NoGraph("one tensor is passed twice")
+    with torch.no_grad(), recurrent.standing_in(), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        exported = torch.export.export(model, tuple(inputs), strict=False)
+        assigned = (str(w.message) for w in caught if "assigned during export" in str(w.message))
+        if any("_flat_weights" not in message for message in assigned):
+            raise Mutates("the model keeps state between calls")
+        try:
+            return Reader(program, model, exported).read()
+        except Mutates:  # Functionalizing takes as long again, so it is kept for the tasks that need it.
+            return Reader(program, model, exported.run_decompositions({})).read()
+
+
+class Reader:
+    def __init__(self, program: Program, model: torch.nn.Module, exported: ExportedProgram) -> None:
+        self.program, self.model, self.exported = program, model, exported
+        self.values: dict[torch.fx.Node, Any] = {}
+        self.effects: list[Node] = []
+        self.positions = {node: position for position, node in enumerate(exported.graph.nodes)}
+        self.specs = {spec.arg.name: spec for spec in exported.graph_signature.input_specs}
+        self.inputs: list[Node] = []
+
+    def read(self) -> Program:
+        *body, output = self.exported.graph.nodes
+        for node in body:
+            self.values[node] = self.placeholder(node) if node.op == "placeholder" else self.call(node)
+        results = []
+        for spec, node in zip(self.exported.graph_signature.output_specs, output.args[0], strict=True):
+            if spec.kind != OutputKind.USER_OUTPUT:
+                raise Mutates(f"{spec.target} is overwritten")
+            results.append(self.values[node] if isinstance(node, torch.fx.Node) else node)
+        result = pytree.tree_unflatten(results, self.exported.call_spec.out_spec)
+        if repr(substitute(result, lambda node: node)) != repr(result):
+            raise NoGraph("the result is not made of tuples, lists and dicts")
+        self.check_effects(outputs := nodes_in(result))
+        shares = (self.base(node) for node in output.args[0] if isinstance(node, torch.fx.Node))
+        if any(node.op == "placeholder" and isinstance(node.meta["val"], torch.Tensor) for node in shares):
+            raise Mutates("a result shares memory with an input")
+        layouts = tuple(dense_order(node.meta["val"]) for node in output.args[0] if self.values.get(node) in outputs)
+        return replace(
+            self.program, inputs=tuple(self.inputs), result=result, layouts=layouts, effects=tuple(self.effects)
+        )
+
+    def check_effects(self, outputs: list[Node]) -> None:
+        """Nothing else may read a buffer that is updated, since nodes keep no order."""
+        updated = [node for effect in self.effects for node in _updated(effect)]
+        readers = [source for node in upstream([*self.effects, *outputs]) for source in node.inputs]
+        if any(node.op != "weight" or readers.count(node) > 1 for node in updated):
+            raise NoGraph("a buffer is both updated and read")
+
+    def placeholder(self, node: torch.fx.Node) -> Any:
+        spec, meta = self.specs[node.name], _meta(node.meta["val"])
+        if spec.kind == InputKind.USER_INPUT:
+            self.inputs.append(Node("input", {"name": self.input_name(len(self.inputs))}, meta))
+            return self.inputs[-1] if isinstance(meta, torch.Tensor) else meta
+        if spec.target and _has(self.model, spec.target):
+            return Node("weight", {"path": spec.target}, meta, constant=True)
+        value = self.exported.constants[str(spec.target)]
+        value = value.constant if isinstance(value, FakeTensor) else value
+        if not node.users:
+            return None
+        if not isinstance(value, torch.Tensor) or value.numel() > MAX_LITERAL:
+            raise NoGraph("a tensor comes from outside the model")
+        return literal(value)
+
+    def input_name(self, position: int) -> str:
+        parameters = list(inspect.signature(self.model.forward).parameters.values())
+        named = position < len(parameters) and parameters[position].kind == inspect.Parameter.POSITIONAL_OR_KEYWORD
+        return parameters[position].name if named else f"input{position}"
+
+    def call(self, node: torch.fx.Node) -> Any:
+        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), self.values.__getitem__)
+        meta = pytree.tree_map(_meta, node.meta.get("val"))
+        if node.target is operator.getitem:
+            return canonical(Node("item", {"self": args[0], "index": args[1]}, meta, constant=args[0].constant))
+        overload = recurrent.real(node.target)
+        if not isinstance(overload, torch._ops.OpOverload) or overload.namespace != "aten":
+            raise NoGraph(f"{overload} is not an ATen operator")
+        if overload._opname.startswith("_assert"):
+            return None
+        if any(isinstance(size, torch.SymInt | torch.SymFloat | torch.SymBool) for size in pytree.tree_leaves(meta)):
+            raise NoGraph("a value depends on the data")
+        arguments = substitute(bind(overload, args, dict(kwargs)), lambda node: node)
+        constant = all(source.constant for source in nodes_in(arguments))
+        made = Node(overload._opname, arguments, meta, overload, constant=constant)
+        if made.op in ("as_strided", "resize_", "set_"):
+            raise NoGraph("the result depends on a layout")
+        if overload._schema.is_mutable:
+            made = self.without_mutation(node, made)
+        if made.op in TRACKING and made[TRACKING[made.op]] and made["running_mean"] or made.op == "add_":
+            self.effects.append(made := replace(made, constant=False))
+            return made
+        made = canonical(made)
+        if _is_random(made):
+            raise NoGraph("the task draws random numbers")
+        return made
+
+    def without_mutation(self, node: torch.fx.Node, made: Node) -> Node:
+        """An update in place is an ordinary call if nothing can see the old value afterwards."""
+        target = node.args[0]
+        if not isinstance(target, torch.fx.Node):
+            raise Mutates(made.op)
+        if made.op == "add_" and made.source.op == "weight" and not node.users and len(target.users) == 1:
+            return made  # A counter, such as BatchNorm's.
+        if made.op == "detach_":
+            return aten.alias(made.source)
+        pure = getattr(getattr(torch.ops.aten, made.op.removesuffix("_"), None), made.overload._overloadname, None)
+        base = self.base(target)
+        watchers = {user for other in self.sharing(base, node) for user in other.users}
+        seen_later = any(self.positions[user] > self.positions[node] for user in watchers)
+        if pure is None or pure._schema.is_mutable or base.op == "placeholder" or seen_later:
+            raise Mutates(made.op)
+        if {argument.name for argument in pure._schema.arguments} != made.args.keys():
+            raise Mutates(made.op)
+        if any(source.dtype not in (made.dtype, torch.bool) for source in made.inputs):
+            raise Mutates(made.op)  # The ordinary call would promote the result.
+        return replace(made, op=pure._opname, overload=pure)
+
+    def base(self, node: torch.fx.Node) -> torch.fx.Node:
+        """The first node that has this one's memory."""
+        sources = [source for source in node.all_input_nodes if _storages(source) & _storages(node)]
+        return self.base(sources[0]) if sources else node
+
+    def sharing(self, base: torch.fx.Node, before: torch.fx.Node) -> list[torch.fx.Node]:
+        users = [u for u in base.users if _storages(u) & _storages(base) and self.positions[u] < self.positions[before]]
+        return [base, *(other for user in users for other in self.sharing(user, before))]
+
+
+def _storages(node: torch.fx.Node) -> set[int]:
+    values = pytree.tree_leaves(node.meta.get("val"))
+    return {value.untyped_storage()._cdata for value in values if isinstance(value, torch.Tensor)}
+
+
+def _has(model: Any, path: str) -> bool:
+    try:
+        return isinstance(operator.attrgetter(path)(model), torch.Tensor)
+    except AttributeError:
+        return False
+
+
+def _updated(effect: Node) -> list[Node]:
+    return [effect.source] if effect.op == "add_" else nodes_in([effect["running_mean"], effect["running_var"]])
+
+
+def _is_random(node: Node) -> bool:
+    if node.overload is None or torch.Tag.nondeterministic_seeded not in node.overload.tags:
+        return False
+    if node.op in recurrent.RECURRENT:
+        return bool(node["train"] and node["dropout"])
+    return node.args.get("dropout_p") != 0
