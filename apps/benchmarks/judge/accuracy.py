@@ -15,8 +15,8 @@ from apps.benchmarks.judge.probes import PLAIN, Kind, Probe
 from apps.benchmarks.judge.verdict import Facts, Precision, ProbeResult
 
 # Default initialization shrinks a signal by √6 in each layer, until a deep net's output is made of its biases alone.
-GAINS = (1.0, 2.5, 4.0)
-FEW_ELEMENTS, MORE_SEEDS = 256, 4  # The largest error among few elements is too much a matter of luck for one seed.
+GAINS = (1.0, 1.3, 1.7, 2.1, 2.5, 3.0, 4.0)
+FEW_ELEMENTS, MORE_SEEDS = 256, 3  # The largest error among few elements is too much a matter of luck for one seed.
 HOPELESS = 10  # Times the allowance. Further seeds would not raise it that far.
 TIE_ATTEMPTS = 12
 
@@ -41,6 +41,17 @@ class Pool:
     def usable(self) -> bool:
         return not self.failed and all(self.allowed(path) <= probes.USELESS for path in self.reference)
 
+    @property
+    def rests_on_reference(self) -> bool:
+        """Whether the kernel needs more than the fixed part of an allowance."""
+        return any(
+            miss.error > probes.allowance(0.0, self.dtypes[path], self.kind, self.precision)
+            for path, miss in self.kernel.items()
+        )
+
+    def sample(self, result: Result) -> vetting.Sample:
+        return {path: vetting.sample(result.tensors[path]) for path in self.dtypes if path in result.tensors}
+
     def check(self, leniency: float = 1.0) -> None:
         for path, miss in self.kernel.items():
             if self.usable and miss.error > leniency * self.allowed(path):
@@ -60,32 +71,20 @@ class Pool:
 class Accuracy:
     def __init__(self, pair: Pair, facts: Facts) -> None:
         self.pair, self.facts = pair, facts
-        is_few = any(math.prod(output.shape) < FEW_ELEMENTS for output in facts.outputs)
-        self.seeds = MORE_SEEDS if is_few else 1
+        self.has_few = any(math.prod(output.shape) < FEW_ELEMENTS for output in facts.outputs)
         self.pools: dict[Kind, Pool] = {}
         self.sensitive: list[Kind] = []  # Where the answer to another input misses the tolerance tenfold.
-        self.movement = 0.0
         self.fault: Rejected | None = None
 
     def run(self) -> None:
         """Afterwards both sides hold weights under which the kinds in `sensitive` tell inputs apart."""
-        for gain in GAINS if self.facts.weight_bytes else GAINS[:1]:
-            if gain != self.pair.weights[1]:
-                self.pair.new_weights(gain)
-            self.pools = {}
-            self._survey()
-            if self.sensitive:
-                break
-            self._hold_back(1.0)
-        else:
-            raise self._refusal()
-        self.pair.new_weights(gain)
+        self.pair.new_weights(self._choose_gain())
         for kind in [kind for kind in self.pools if kind.scale == 1 or kind in self.sensitive]:
             self._examine(kind)
         self._hold_back(1.0)
         self.sensitive = [kind for kind in self.sensitive if self.pools[kind].usable]
         if not self.sensitive:
-            raise self._refusal()
+            raise self._refusal(is_imprecise=True)
 
     def results(self) -> list[ProbeResult]:
         return [pool.summary() for pool in self.pools.values() if pool.usable]
@@ -107,7 +106,33 @@ class Accuracy:
         self._measure_kernel(second, probe, got, expected, exact, self._measure_reference(second, expected, exact))
         second.check()
 
+    def _choose_gain(self) -> float:
+        """The least at which inputs of the task's own size move the output; failing that, at which any do."""
+        fallback = None
+        for gain in GAINS if self.facts.weight_bytes else GAINS[:1]:
+            if gain != 1:
+                self.pair.new_weights(gain)
+                # A first look needs neither float64 nor the kernel.
+                pools = [p for p in self.pools.values() if p.usable and p.kind.scale >= 1]
+                if not any(self._moves(p, self._answer(p)) for p in pools if p.kind.scale == 1 or not fallback):
+                    continue
+            self._survey()
+            if any(kind.scale == 1 for kind in self.sensitive):
+                return gain
+            self._hold_back(1.0)
+            if self.sensitive and not fallback:
+                fallback = gain, self.pools, self.sensitive
+            if not any(pool.usable for pool in self.pools.values()):
+                if gain == 1:
+                    raise self._refusal(is_imprecise=True)
+                break
+        if not fallback:
+            raise self._refusal(is_imprecise=False)
+        gain, self.pools, self.sensitive = fallback
+        return gain
+
     def _survey(self) -> None:
+        self.pools, self.sensitive = {}, []
         self._examine(PLAIN)
         blocks = tuple(float_blocks(self.pair.draw(Probe(PLAIN))))
         signed = blocks if blocks and self._examine(Kind("signed", blocks)) else ()
@@ -121,10 +146,12 @@ class Accuracy:
         """Whether this kind of probe can judge a kernel."""
         pool = self.pools.setdefault(kind, Pool(kind, self.pair.job.precision))
         try:
-            for _ in range(self.seeds):
-                answer = self._probe(pool) if pool.usable else {}
-            if pool.usable and kind not in self.sensitive and (kind.scale == 1 or not self.sensitive):
-                self._test_sensitivity(pool, answer)
+            answer = self._probe(pool)
+            for _ in range(MORE_SEEDS if self.has_few and pool.usable and pool.rests_on_reference else 0):
+                self._probe(pool)
+            is_wanted = kind not in self.sensitive and (kind.scale == 1 or not self.sensitive)
+            if is_wanted and pool.usable and self._moves(pool, answer):
+                self.sensitive.append(kind)
         except OverflowError:
             pool.failed = True
         except TaskError:
@@ -144,7 +171,7 @@ class Accuracy:
         self._unless_faulty(lambda: pair.hand_over(drawn))
         expected = pair.reference.call()
         scales = self._measure_reference(pool, expected, exact)
-        answer = {path: vetting.sample(expected.tensors[path]) for path in pool.dtypes if path in expected.tensors}
+        answer = pool.sample(expected)
 
         def try_kernel() -> None:
             if pair.frugal:
@@ -204,17 +231,19 @@ class Accuracy:
                 message = f"On {probe.kind}, {path} is wrong in {int(doubt.sum())} places: {where}."
                 raise Mismatch(message, math.inf)
 
-    def _test_sensitivity(self, pool: Pool, answer: vetting.Sample) -> None:
-        for _ in range(self.seeds):
-            self.pair.draw(Probe(pool.kind))
-            other = self.pair.reference.call().tensors
-            gaps = {path: vetting.distance(vetting.sample(other[path]), answer[path]) for path in answer}
-            self.movement = max([self.movement, *gaps.values()])
-            if any(gap > 10 * pool.allowed(path) for path, gap in gaps.items()):
-                self.sensitive.append(pool.kind)
-                return
+    def _answer(self, pool: Pool) -> vetting.Sample:
+        self.pair.draw(Probe(pool.kind))
+        return pool.sample(self.pair.reference.call())
 
-    def _unless_faulty(self, action: Callable[[], None]) -> None:
+    def _moves(self, pool: Pool, answer: vetting.Sample) -> bool:
+        for _ in range(1 + MORE_SEEDS * self.has_few):
+            other = self._answer(pool)
+            gaps = {path: vetting.distance(other[path], answer[path]) for path in answer.keys() & other.keys()}
+            if any(gap > 10 * pool.allowed(path) for path, gap in gaps.items()):
+                return True
+        return False
+
+    def _unless_faulty(self, action: Callable[[], object]) -> None:
         """A fault of the task outranks one of the kernel, so the kernel's waits until the task has proved sound."""
         if not self.fault:
             try:
@@ -228,14 +257,15 @@ class Accuracy:
         if self.fault and self.sensitive:
             raise self.fault
 
-    def _refusal(self) -> TaskError:
-        if not any(pool.usable for pool in self.pools.values()):
+    def _refusal(self, *, is_imprecise: bool) -> TaskError:
+        if is_imprecise:
             error = max(self.pools[PLAIN].reference.values(), default=math.inf)
             return TaskError(
-                f"The reference is too imprecise to judge by: on its own inputs it errs by {error:.2g} against float64, "
-                "and no probe does well enough. Use a wider dtype or a better conditioned formula."
+                f"The reference is too imprecise to judge by: on its own inputs it errs by {error:.2g} against "
+                "float64, and no probe does well enough. Use a wider dtype or a better conditioned formula."
             )
         return TaskError(
-            f"The reference's output hardly depends on its input: it moves by at most {self.movement:.2g}, under ten "
-            "times the tolerance, even with larger inputs and weights. Return an earlier value, or scale the weights up."
+            "The reference's output hardly depends on its input: with larger inputs and weights too, another input "
+            "moves it by less than ten times the tolerance, or leaves the reference itself too imprecise. "
+            "Return an earlier value, or use inputs that differ more."
         )

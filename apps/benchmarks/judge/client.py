@@ -22,6 +22,13 @@ INHERITED = (
     *("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "CC", "CXX", "OMP_NUM_THREADS"),
     *("CUDA_HOME", "CUDA_PATH", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"),
 )
+SETTINGS = {
+    # An idle OpenMP thread spins for milliseconds by default, and stalls any thread that wakes on its core. This many
+    # spins, about 0.1 ms, still bridge the gap between one eager operator and the next.
+    "GOMP_SPINCOUNT": "3000",
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",  # Its pool needs /dev/shm, which all of a user's processes share.
+    "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0",  # They are kept in one folder for all, outside any cache.
+}
 
 
 class JudgeError(RuntimeError):
@@ -125,8 +132,8 @@ class Judge:
             self._server = subprocess.Popen(
                 [sys.executable, "-P", "-m", "apps.benchmarks.judge.server", *["--compilers"] * self.compilers],
                 cwd=self.folder,
-                env={name: os.environ[name] for name in INHERITED if name in os.environ},
-                stdin=door,
+                env={name: os.environ[name] for name in INHERITED if name in os.environ} | SETTINGS,
+                stdin=door.fileno(),
                 stdout=log,
                 stderr=log,
                 start_new_session=True,

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy
 import torch
 
 CHUNK = {"cuda": 1 << 25, "cpu": 1 << 18}
@@ -69,10 +70,10 @@ def miss(got: torch.Tensor, exact: torch.Tensor, rms: float) -> Miss:
     pieces = list(chunks(got, exact))
     if not pieces:
         return Miss()
-    errors = torch.stack([_quick_errors(*pair, rms).max() for _, pair in pieces]).tolist()
-    errors = [
-        _errors(*pair, rms).max().item() if not e < 0.5 else e for e, (_, pair) in zip(errors, pieces, strict=True)
-    ]
+    errors = torch.stack([_quick_errors(a, b, rms).max() for _, (a, b) in pieces]).tolist()
+    for number, (_, (a, b)) in enumerate(pieces):
+        if not errors[number] < 0.5:
+            errors[number] = _errors(a, b, rms).max().item()
     if not (error := max(errors)):
         return Miss()
     origin, (ours, theirs) = pieces[errors.index(error)]
@@ -119,9 +120,6 @@ def _errors(got: torch.Tensor, exact: torch.Tensor, rms: float) -> torch.Tensor:
 
 
 def _place(origin: tuple[int, ...], badness: torch.Tensor, got: torch.Tensor, expected: torch.Tensor) -> str:
-    index, rest = [], int(badness.argmax())
-    for size in reversed(badness.shape):
-        rest, position = divmod(rest, size)
-        index.insert(0, position)
+    index = list(map(int, numpy.unravel_index(int(badness.argmax()), badness.shape)))
     at = f"at {[start + position for start, position in zip(origin, index, strict=True)]} " if index else ""
     return f"{at}it is {got[tuple(index)].item():.9g}, not {expected[tuple(index)].item():.9g}"

@@ -21,6 +21,7 @@ from kernelhub.runtime.toolchain import digest
 
 LARGEST_FLUSH = 256 << 20
 SATURATED = 0.6
+MEASUREMENTS = {"cuda": 2, "cpu": 6}
 
 
 class Ceilings(Struct):
@@ -49,7 +50,7 @@ def gpu(index: int, device: str) -> DeviceInfo:
         processors=card.multi_processor_count,
         cache=card.L2_cache_size,
         architecture=f"sm_{card.major}{card.minor}",
-        shared_memory=card.shared_memory_per_block_optin,
+        shared_memory=card.shared_memory_per_block_optin,  # type: ignore[attr-defined]
     )
 
 
@@ -93,11 +94,14 @@ class Flusher:
 
 
 def ceilings(info: DeviceInfo, folder: Path) -> Ceilings:
-    """Measured once for each device and stack. The caller has the device to itself."""
-    path = folder / f"ceilings-{digest(info.name, info.stack)}.json"
-    if not path.exists():
-        write_private(path, msgspec.json.encode(_measure(info)).decode())
-    return msgspec.json.decode(path.read_text(), type=Ceilings)
+    """The best of the first few measurements, since a host may be busy. The caller has the device to itself."""
+    path = folder / f"{digest(info.name, info.stack)}.ceilings"
+    known = msgspec.json.decode(path.read_text(), type=list[Ceilings]) if path.exists() else []
+    if len(known) < MEASUREMENTS[info.kind]:
+        known.append(_measure(info))
+        write_private(path, msgspec.json.encode(known).decode())
+    rates = {dtype: max(item.flops_per_second[dtype] for item in known) for dtype in known[0].flops_per_second}
+    return Ceilings(max(item.bytes_per_second for item in known), rates)
 
 
 def profile(kernels: list[KernelTime], ms: float, facts: Facts, job: Job, limits: Ceilings) -> Profile:

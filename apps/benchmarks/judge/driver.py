@@ -72,3 +72,9 @@ def local_bytes(function: int) -> int:
     count = ctypes.c_int()
     _call("cuFuncGetAttribute", ctypes.byref(count), LOCAL_SIZE_BYTES, ctypes.c_void_p(function))
     return count.value
+
+
+def context() -> int:
+    current = ctypes.c_void_p()
+    _call("cuCtxGetCurrent", ctypes.byref(current))
+    return current.value or 0

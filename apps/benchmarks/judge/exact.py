@@ -1,6 +1,7 @@
 """Runs a reference in float64, whatever types it names, and takes a census of its operators."""
 
 from collections import Counter
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -25,6 +26,11 @@ def widen_model(model: nn.Module) -> nn.Module:
     return model
 
 
+def _is_slow_in_cudnn(func: Any, args: Any) -> bool:
+    """A transposed convolution in float64. torch's own is a matrix product for each sample, within 32-bit indices."""
+    return func is torch.ops.aten.convolution.default and args[6] and args[0][0, 0].numel() * args[1][0].numel() < 2**31
+
+
 class Eager(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -39,7 +45,8 @@ class InFloat64(Eager):
         self.jitter, self.dtype = jitter, dtype
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*tree_map(widen, args), **tree_map(widen, kwargs or {}))
+        with torch.backends.cudnn.flags(enabled=False) if _is_slow_in_cudnn(func, args) else nullcontext():
+            result = func(*tree_map(widen, args), **tree_map(widen, kwargs or {}))
         if func.is_view or func._schema.is_mutable:
             return result
         return tree_map(self._shake if self.jitter else widen, result)
@@ -48,9 +55,11 @@ class InFloat64(Eager):
         value = widen(value)
         if not isinstance(value, torch.Tensor) or value.dtype != torch.float64:
             return value
-        rounded = (value.to(self.dtype) != value) & value.isfinite()
-        size = value.abs() + value[rounded].abs().median().nan_to_num()
-        return torch.where(rounded, value + self.jitter * size * (2 * torch.rand_like(value) - 1), value)
+        moving = value.isfinite() & (value != 0)
+        if not (value.to(self.dtype) != value)[moving].any():
+            return value
+        size = value.abs() + value[moving].abs().median()
+        return torch.where(moving, value + self.jitter * size * (2 * torch.rand_like(value) - 1), value)
 
 
 class Census(Eager):

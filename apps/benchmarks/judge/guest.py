@@ -16,7 +16,7 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 from apps.benchmarks.judge import allocator, exact, layout, loading, profiler, source, wire
-from apps.benchmarks.judge.layout import Layout
+from apps.benchmarks.judge.layout import Count, Layout
 from apps.benchmarks.judge.verdict import Job, KernelTime, Precision
 
 SHIFT, SHIFTS = 4096, 8
@@ -24,7 +24,7 @@ SHIFT, SHIFTS = 4096, 8
 
 class Called(Struct, array_like=True):
     layout: Layout
-    nanoseconds: layout.Count
+    nanoseconds: Count
 
 
 def serve(channel: socket.socket, device: str) -> None:
@@ -56,6 +56,8 @@ class Guest:
         self.results: deque[Any] = deque()
         self.buffers: list[torch.Tensor] = []
         self.shift = 0
+        self.queue: list[tuple[list[Any], list[torch.Tensor]]] = []
+        self.outputs: list[tuple[layout.Tree, dict[str, torch.Tensor]]] = []
         allocator.retain_freed_memory()
 
     def show(self) -> Layout:
@@ -70,7 +72,7 @@ class Guest:
         self.job, self.role = msgspec.convert(job, Job), role
         self.tick = torch.zeros(1, device=self.device)
         if self.device == "cpu":
-            torch.Tensor.cuda = lambda tensor, *args, **kwargs: tensor  # type: ignore[method-assign, assignment]
+            torch.Tensor.cuda = lambda tensor, *args, **kwargs: tensor  # type: ignore[method-assign]
         self.task = loading.load(self.job.task, "task")
         self.kind = self.task.Model
         if role == "kernel" and self.job.kernel is not None:
@@ -116,8 +118,13 @@ class Guest:
         torch.manual_seed(int.from_bytes(os.urandom(7)))  # So that a random reference shows itself.
         return self._described(input=self.arguments, gradient=self.cotangents)
 
-    def prepare(self, wanted: Any, moved: bool, keep: int) -> Layout:
-        """Make room for inputs like the reference's, at the same addresses or at others. `keep` results stay alive."""
+    def prepare(self, wanted: Any, moved: bool, keep: int, queue: int | None) -> Layout:
+        """Make room for inputs like the reference's, at the same addresses or at others. `keep` results stay alive.
+
+        With `queue`, the inputs take that place in a batch, and get memory of their own.
+        """
+        if queue is not None:
+            self.buffers, self.queue, self.outputs = [], self.queue[:queue], []
         like = msgspec.convert(wanted, Layout)
         while len(self.results) > keep:
             self.results.popleft()
@@ -137,7 +144,9 @@ class Guest:
         self.arguments, self.cotangents = (
             layout.rebuild(like.trees[root], lambda path: made[like.views[path]]) for root in ("input", "gradient")
         )
-        if self.device == "cuda":
+        if queue is not None:
+            self.queue.append((self.arguments, self.cotangents))
+        if self.device == "cuda" and not queue:
             allocator.poison_free_gpu_memory()
         return self._described(input=self.arguments, gradient=self.cotangents)
 
@@ -151,6 +160,20 @@ class Guest:
             elapsed = perf_counter_ns() - start
         return Called(self._described(output=output, input=self.arguments), elapsed)
 
+    def call_queued(self) -> list[list[layout.Block]]:
+        """Where each call of the batch put its output."""
+        places = []
+        for arguments, cotangents in self.queue:
+            described, tensors = layout.describe(output=self._run(self.model, arguments, cotangents))
+            self.outputs.append((described.trees["output"], tensors))
+            places.append(described.blocks)
+        self.synchronize()
+        return places
+
+    def recall(self, index: int) -> Layout:
+        tree, tensors = self.outputs[index]
+        return self._described(output=layout.rebuild(tree, tensors.__getitem__), input=self.queue[index][0])
+
     def exact(self, jitter: float = 0.0, dtype: str = "float32") -> Layout:
         """The output in float64, and those inputs that the call changed."""
         self.twin = self.twin or exact.widen_model(self._instantiate())
@@ -158,7 +181,8 @@ class Guest:
         versions = {path: tensor._version for path, tensor in layout.leaves(arguments).items()}
         with exact.InFloat64(jitter, layout.DTYPES[dtype]):
             output = self._run(self.twin, arguments, cotangents)
-        tree = layout.flatten(arguments, "input", tensors := {})
+        tensors: dict[str, torch.Tensor] = {}
+        tree = layout.flatten(arguments, "input", tensors)
         changed = layout.rebuild(tree, lambda path: tensors[path] if tensors[path]._version != versions[path] else None)
         return self._described(output=output, input=changed)
 
@@ -168,6 +192,7 @@ class Guest:
         return census.operators, census.flops
 
     def peak(self) -> int:
+        self.queue, self.outputs = [], []
         self.results.clear()
         return profiler.peak_bytes(lambda: self._run(self.model, self.arguments, self.cotangents), self.device)
 

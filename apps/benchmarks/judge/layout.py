@@ -104,7 +104,7 @@ def leaves(value: Any, root: str = "input") -> dict[str, torch.Tensor]:
     return tensors
 
 
-def describe(**roots: Any) -> tuple[Layout, list[torch.Tensor]]:
+def describe(**roots: Any) -> tuple[Layout, dict[str, torch.Tensor]]:
     """The layout, and the tensors that must stay alive for as long as it is to hold."""
     tensors: dict[str, torch.Tensor] = {}
     trees = {name: flatten(value, name, tensors) for name, value in roots.items()}
@@ -119,4 +119,4 @@ def describe(**roots: Any) -> tuple[Layout, list[torch.Tensor]]:
         index = blocks.setdefault(Block(handle, address, size), len(blocks))
         offset = int(tensor.storage_offset())
         views[path] = View(index, offset, tuple(tensor.shape), tensor.stride(), NAMES[tensor.dtype])
-    return Layout(trees, list(blocks), views), list(tensors.values())
+    return Layout(trees, list(blocks), views), tensors

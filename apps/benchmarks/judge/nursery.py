@@ -6,6 +6,7 @@ nursery is forked before the arbiter does either.
 
 import contextlib
 import os
+import shlex
 import shutil
 import signal
 import socket
@@ -98,13 +99,17 @@ def _become_guest(order: Order, channel: socket.socket) -> None:
     os.dup2(log, 1)
     os.dup2(log, 2)
     os.close(log)
+    inductor = str(cache / "inductor")
+    if shlex.quote(inductor) != inductor:  # Inductor puts this path into a command unquoted.
+        os.makedirs(inductor, exist_ok=True)
+        inductor = f"/proc/{os.getpid()}/fd/{os.open(inductor, os.O_PATH)}"
     os.environ.update(
         HOME=str(scratch),
         TMPDIR=str(scratch),
         USER="kernel",
         XDG_CACHE_HOME=str(cache),
         TORCH_EXTENSIONS_DIR=str(cache / "extensions"),
-        TORCHINDUCTOR_CACHE_DIR=str(cache / "inductor"),
+        TORCHINDUCTOR_CACHE_DIR=inductor,
         TRITON_CACHE_DIR=str(cache / "triton"),
         CUDA_VISIBLE_DEVICES=order.gpu,
         KERNELHUB_BUILD="extension" if order.extension else "quick",

@@ -41,10 +41,13 @@ class Side:
     def ask(self, request: str, answer: Any = None, **arguments: Any) -> Any:
         if self.party.deadline:
             self.party.receive()
-        seconds = self.job.build_timeout
-        if request == "call":  # The first call of an instance may compile.
-            seconds, self.calls = self.job.timeout if self.calls else seconds, self.calls + 1
+        seconds = self.call_seconds() if request == "call" else self.job.build_timeout
         return self.party.ask(request, answer, seconds=seconds, **arguments)
+
+    def call_seconds(self) -> float:
+        """The time limit of the call about to be made. An instance's first may compile."""
+        self.calls += 1
+        return self.job.build_timeout if self.calls == 1 else self.job.timeout
 
     def build(self, weights: tuple[int, float]) -> None:
         self.ask("build", seed=weights[0], gain=weights[1])
@@ -105,20 +108,21 @@ class Pair:
         devices.synchronize(self.info.kind)
         return drawn
 
-    def hand_over(self, drawn: Layout, *, moved: bool = True, keep: int = 0) -> None:
+    def hand_over(self, drawn: Layout, *, moved: bool = True, keep: int = 0, queue: int | None = None) -> Layout:
         """Copy the reference's inputs to the kernel, which is stopped until its call."""
         kernel = self.kernel
         if kernel.weights != self.weights:
             kernel.build(self.weights)
             if self.copy_weights:
                 self.match_weights(write=True)
-        room: Layout = kernel.ask("prepare", Layout, wanted=drawn, moved=moved, keep=keep)
+        room: Layout = kernel.ask("prepare", Layout, wanted=drawn, moved=moved, keep=keep, queue=queue)
         with kernel.accessed():
             if room.views != drawn.views or len(room.blocks) != len(drawn.blocks):
                 raise Unreadable("the inputs were not laid out as asked")
             for source, target in zip(drawn.blocks, room.blocks, strict=True):
                 kernel.memory.write(target, self.reference.memory.read(source))
         devices.synchronize(self.info.kind)
+        return room
 
     def exact(self, **options: Any) -> Result:
         result = self.reference.read(self.reference.ask("exact", Layout, **options))
@@ -127,7 +131,7 @@ class Pair:
         return result
 
     def match_weights(self, *, write: bool) -> bool:
-        """Whether some weight of the kernel's differs from the reference's of that name, or else of that shape alone."""
+        """Whether a weight of the kernel's differs from the reference's of that name, or else of that shape."""
         ours, theirs = (side.read(side.ask("state", Layout)) for side in (self.kernel, self.reference))
         differs = False
         for path, source in _counterparts(ours.layout, theirs.layout).items():

@@ -1,4 +1,4 @@
-"""The arbiter's hold on its sandboxed processes. A party runs only while it owes an answer, and is stopped otherwise."""
+"""The arbiter's hold on its sandboxed processes. A party is stopped except while it owes an answer."""
 
 import contextlib
 import os
@@ -22,6 +22,7 @@ from apps.benchmarks.judge.verdict import Limits
 from kernelhub.runtime.toolchain import first_errors
 
 PATROL_SECONDS = 0.1
+SPIN_SECONDS = 0.05
 STOP_SECONDS = 5.0
 MAX_REASON = 4000
 
@@ -94,10 +95,18 @@ class Party:
             self._died()
 
     def receive(self, answer: Any = None) -> Any:
+        value = self.listen(answer)
+        self.stop()
+        return value
+
+    def listen(self, answer: Any, *, spin: bool = False) -> Any:
+        """The answer, with the party still running. Spinning saves the time that it takes to wake."""
+        if spin:
+            until = time.monotonic() + SPIN_SECONDS
+            while not select.select([self.channel], [], [], 0)[0] and time.monotonic() < until:
+                pass
         try:
-            body = self._read()
-            self._stop()
-            reply = msgspec.msgpack.decode(body, type=wire.Reply)
+            reply = msgspec.msgpack.decode(self._read(), type=wire.Reply)
             if not reply.error:
                 return msgspec.msgpack.decode(reply.value, type=answer)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -164,7 +173,9 @@ class Party:
             self.fail(f"did not finish within {self._seconds:g} s")
         self.host.patrol()
 
-    def _stop(self) -> None:
+    def stop(self) -> None:
+        if not self.deadline:
+            return
         self.signal(signal.SIGSTOP)
         self.deadline, patience = 0.0, time.monotonic() + STOP_SECONDS
         while not self._changed(os.WSTOPPED):

@@ -1,5 +1,6 @@
 """Where a call's time and memory go, as seen from inside its own process. This informs a writer; it decides nothing."""
 
+import contextlib
 import gc
 import itertools
 import json
@@ -14,7 +15,7 @@ import torch
 from msgspec.structs import replace
 from torch.autograd.profiler import profile, record_function
 
-from apps.benchmarks.judge import driver, source
+from apps.benchmarks.judge import counters, driver, source
 from apps.benchmarks.judge.verdict import KernelTime, Language
 from kernelhub.runtime import library, quick
 
@@ -43,6 +44,11 @@ def kernels(run: Run, device: str, text: str) -> list[KernelTime]:
     return sorted(merged.values(), key=lambda item: -item.ms)
 
 
+def function_name(signature: str) -> str:
+    """A GPU kernel's qualified name, without its return type, template arguments and parameters."""
+    return re.split(r"[<(]", signature.replace("(anonymous namespace)::", ""))[0].removeprefix("void ").strip()
+
+
 def _events(recording: profile) -> list[dict[str, Any]]:
     recording.export_chrome_trace("trace.json")
     events = json.loads(Path("trace.json").read_text(), strict=False)["traceEvents"]
@@ -52,11 +58,12 @@ def _events(recording: profile) -> list[dict[str, Any]]:
 def _on_gpu(run: Run, text: str) -> list[KernelTime]:
     with profile(use_device="cuda", use_cpu=False, use_kineto=True) as recording:
         run()
-    spills, found = _spills(), []
+    found: list[KernelTime] = []
+    spills, launched = _spills(), []
     for event in _events(recording):
         if event.get("cat") in ("kernel", "gpu_memcpy", "gpu_memset"):
-            details, name = event["args"], re.split(r"[<(]", event["name"].replace("(anonymous namespace)::", ""))[0]
-            name = name.removeprefix("void ").strip()
+            launched += [len(found)] * (event["cat"] == "kernel")
+            details, name = event["args"], function_name(event["name"])
             declared = re.search(rf"\b{re.escape(name.rpartition('::')[2])}\s*\(", text)
             x, y, z = details.get("block", (0, 0, 0))
             found.append(
@@ -72,6 +79,11 @@ def _on_gpu(run: Run, text: str) -> list[KernelTime]:
                     occupancy=details.get("est. achieved occupancy %", 0) / 100,
                 )
             )
+    # Counters take a second, which is spent only where there is code that a writer could change.
+    if any(item.own for item in found) and len(launched) <= counters.MOST_LAUNCHES and counters.permitted():
+        with contextlib.suppress(RuntimeError, ValueError):
+            for index, counted in list(zip(launched, counters.read(run), strict=True)):
+                found[index] = replace(found[index], counters=counted)
     return found
 
 

@@ -47,7 +47,6 @@ if __name__ == "__main__":
     entrance = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ.get('PATH', os.defpath)}"
-    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # Its pool needs /dev/shm, which a user's processes share.
     if "--compilers" in sys.argv:
         _import_compilers()
     serve(entrance)

@@ -1,26 +1,31 @@
 """Times a kernel against the reference, on new values at every call, by a clock that neither can touch."""
 
+import math
+import os
 import secrets
+import statistics
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
-import numpy
 import torch
 
 from apps.benchmarks.judge import devices, form
+from apps.benchmarks.judge.clocks import Estimate, Reading, estimate
 from apps.benchmarks.judge.faults import Crowded, Mismatch, Rejected, Unavailable
 from apps.benchmarks.judge.guest import Called
 from apps.benchmarks.judge.layout import Block, Layout
 from apps.benchmarks.judge.pair import Pair, Result, Side
 from apps.benchmarks.judge.probes import Kind, Probe
+from apps.benchmarks.judge.sandbox import libc
 from apps.benchmarks.judge.verdict import Facts, Timing
 
 FEWEST_CALLS, MOST_CALLS = 20, 200
 EXTRA_SECONDS = 1.5  # Spent on more calls, while the interval is wide or the clocks disagree.
 WANTED_INTERVAL = 0.03
-AGREEMENT = 0.1
 KEPT_BYTES, KEPT_RESULTS = 1 << 29, 8
+BATCH_MS, LARGEST_BATCH, BATCHES, CHECKED_IN_BATCH = 5.0, 24, 3, 6
+BATCH_MEMORY = 1 / 12
 SPOTS = 4096
 BUSY_SECONDS = 8e-4  # A change of process costs a fraction of this, and a time slice more.
 
@@ -28,43 +33,11 @@ Check = Callable[[Probe, Result, Result], None]
 Spots = dict[Block, torch.Tensor]
 
 
-@dataclass(frozen=True)
-class Reading:
-    fine: float  # Milliseconds around the call, by the party's own timer.
-    outer: float  # By the arbiter's, from letting the party run to holding its output.
-
-
-@dataclass(frozen=True)
-class Estimate:
-    kernel_ms: float
-    eager_ms: float
-    low: float
-    high: float
-    agreed: bool
-
-
-def estimate(kernel: list[Reading], reference: list[Reading]) -> Estimate:
-    """The kernel's own timer counts only if the arbiter's clock, less an empty call, bears it out.
-
-    An empty call is what the arbiter sees of the reference's calls beyond their own time. The kernel has no say in it.
-    """
-    fine, outer = numpy.array([(reading.fine, reading.outer) for reading in kernel]).T
-    eager, empty = numpy.array([(reading.fine, reading.outer - reading.fine) for reading in reference]).T
-    seen = outer - numpy.median(empty)
-    agreed = bool(numpy.median(seen) <= (1 + AGREEMENT) * numpy.median(fine))
-    times = fine if agreed else seen
-    draws = numpy.random.default_rng(0).integers(len(fine), size=(400, len(fine)))
-    resolution = max(float(numpy.median(empty[draws], axis=1).std()), 1e-4)  # No shorter time can be borne out.
-    ratios = numpy.median(eager[draws], axis=1) / numpy.maximum(numpy.median(times[draws], axis=1), resolution)
-    low, high = numpy.quantile(ratios, [0.025, 0.975]).tolist()
-    return Estimate(max(float(numpy.median(times)), resolution), float(numpy.median(eager)), low, high, agreed)
-
-
 class Stopwatch:
     def __init__(self, pair: Pair, facts: Facts, kinds: list[Kind], check: Check | None) -> None:
         self.pair, self.kinds, self.check = pair, kinds, check
         self.flusher = devices.Flusher(pair.info)
-        self.warm_ups = min(max(KEPT_BYTES // max(facts.compulsory_bytes - facts.weight_bytes, 1), 2), KEPT_RESULTS)
+        self.call_bytes = max(facts.compulsory_bytes - facts.weight_bytes, 1)
         self.kept: list[Spots] = []
         self.offset = secrets.randbits(30)
         self.delays: list[float] = []
@@ -72,30 +45,41 @@ class Stopwatch:
 
     def warm_up(self) -> None:
         """Calls that are checked but not timed. Their results all stay alive, to show a kernel that reuses memory."""
-        pair = self.pair
+        pair, count = self.pair, min(max(KEPT_BYTES // self.call_bytes, 2), KEPT_RESULTS)
         pair.frugal = False
         if pair.host.gpu and pair.host.gate.memory.is_exclusive:
             pair.reference.trim(results=True)
             pair.kernel.trim(results=True)
-        for _ in range(self.warm_ups):
-            self._round(keep=self.warm_ups - 1, poison=True)
+        for _ in range(count):
+            self._round(keep=count - 1, poison=True)
 
     def run(self) -> Timing:
         """The caller has the device to itself."""
         self._settle()
-        readings = [self._round() for _ in range(FEWEST_CALLS)]
-        deadline = time.monotonic() + EXTRA_SECONDS
-        while True:
-            found = estimate(*map(list, zip(*readings, strict=True)))
-            is_sharp = found.agreed and found.high - found.low < WANTED_INTERVAL * found.low
-            if is_sharp or len(readings) >= MOST_CALLS or time.monotonic() > deadline:
-                break
-            readings += [self._round() for _ in range(4)]
-        if self.pair.host.gpu and numpy.median(self.delays) > BUSY_SECONDS:
-            self._blame()
-        peaks = [side.ask("peak", int) for side in (self.pair.kernel, self.pair.reference)]
-        clock = "fine" if found.agreed else "arbiter"
-        return Timing(found.kernel_ms, found.eager_ms, found.low, found.high, len(readings), peaks[0], peaks[1], clock)
+        with self._on_one_core():
+            readings = [self._round() for _ in range(FEWEST_CALLS)]
+            deadline = time.monotonic() + EXTRA_SECONDS
+            while True:
+                ours, theirs = [reading for reading, _ in readings], [reading for _, reading in readings]
+                found = estimate(ours, theirs)
+                is_sharp = found.agreed and found.high - found.low < WANTED_INTERVAL * found.low
+                if is_sharp or len(readings) >= MOST_CALLS or time.monotonic() > deadline:
+                    break
+                readings += [self._round() for _ in range(4)]
+            if self.pair.host.gpu and statistics.median(self.delays) > BUSY_SECONDS:
+                self._blame()
+            found = estimate(ours, theirs, self._sustained(found) if self.check else 0.0)
+        return Timing(
+            kernel_ms=found.kernel_ms,
+            eager_ms=found.eager_ms,
+            low=found.low,
+            high=found.high,
+            calls=len(readings),
+            peak_bytes=self.pair.kernel.ask("peak", int),
+            eager_peak_bytes=self.pair.reference.ask("peak", int),
+            clock="fine" if found.agreed else "arbiter",
+            empty_call_ms=found.empty_ms,
+        )
 
     def _round(self, *, keep: int = 1, poison: bool = False) -> tuple[Reading, Reading]:
         pair, number = self.pair, self.rounds
@@ -107,25 +91,65 @@ class Stopwatch:
         calls = {side: self._call(side, poison) for side in order}
         (ours, got, spots), (theirs, expected, _) = calls[pair.kernel], calls[pair.reference]
         if self.check:
-            try:
-                self._check_kept(got.layout, spots)
-                self.check(probe, got, expected)
-            except Mismatch as fault:
-                raise Rejected(f"The kernel passed at first, but not when it was called again. {fault}") from fault
+            self._check_finished(spots)
+            self._check_kept(got.layout)
+            self._check_values(probe, got, expected)
         return ours, theirs
 
     def _call(self, side: Side, poison: bool) -> tuple[Reading, Result, Spots]:
+        start = self._start(side, "call", poison=poison)
+        called: Called = side.party.listen(Called, spin=bool(self.pair.host.gpu))
+        outer, spots = self._stop(side, start, called.layout.blocks)
+        return Reading(called.nanoseconds / 1e6, outer), side.read(called.layout), spots
+
+    def _sustained(self, single: Estimate) -> float:
+        """Milliseconds for each call of a batch. A kernel could hide work in an empty call's time, but only once."""
+        room = self.pair.info.memory * BATCH_MEMORY // self.call_bytes
+        count = int(min(math.ceil(BATCH_MS / single.kernel_ms), LARGEST_BATCH, room))
+        best = math.inf
+        for _ in range(BATCHES if count > 1 else 0):  # The first also pays for new memory.
+            best = min(best, (self._batch(count) - single.empty_ms) / count)
+            if best <= single.kernel_ms:
+                break
+        return best if count > 1 else 0.0
+
+    def _batch(self, count: int) -> float:
+        pair, kernel = self.pair, self.pair.kernel
+        probes = [Probe(self.kinds[index % len(self.kinds)]) for index in range(count)]
+        chosen = {count - 1, *secrets.SystemRandom().sample(range(count), min(count, CHECKED_IN_BATCH))}
+        rooms = [pair.hand_over(pair.draw(probe), queue=index) for index, probe in enumerate(probes)]
+        start = self._start(kernel, "call_queued")
+        outputs: list[list[Block]] = kernel.party.listen(list[list[Block]], spin=bool(pair.host.gpu))
+        if len(outputs) != count:
+            kernel.party.fail("left out some calls of a batch")
+        blocks = [block for index in sorted(chosen, reverse=True) for block in outputs[index] + rooms[index].blocks]
+        outer, spots = self._stop(kernel, start, blocks)
+        spots |= self._spots(kernel, [block for block in blocks if block not in spots])
+        for index in chosen:
+            got = kernel.read(kernel.ask("recall", Layout, index=index))
+            named = {got.layout.block(path) for path in got.layout.paths("output")}
+            self._check_finished(spots, are_all=named <= spots.keys())
+            pair.draw(probes[index])
+            self._check_values(probes[index], got, pair.reference.call())
+        return outer
+
+    def _start(self, side: Side, request: str, **arguments: object) -> int:
         self.pair.host.patrol()
         self.delays.append(self.flusher.delay())
         self.flusher.flush()
-        seconds, side.calls = side.job.timeout if side.calls else side.job.build_timeout, side.calls + 1
         start = time.perf_counter_ns()
-        side.party.send("call", seconds=seconds, poison=poison)
-        called: Called = side.party.receive(Called)
-        # Stopping a process does not stop what it has queued on a GPU, so the clock runs until a sample is taken.
-        spots = self._spots(side, [block for block in called.layout.blocks if block.handle])
+        side.party.send(request, seconds=side.call_seconds(), **arguments)
+        return start
+
+    def _stop(self, side: Side, start: int, blocks: list[Block]) -> tuple[float, Spots]:
+        """Stopping a process fixes its host memory, but not what it has queued on a GPU. There a sample is taken."""
+        on_gpu = [block for block in blocks if block.handle]
+        if len(on_gpu) < len(blocks):
+            side.party.stop()
+        spots = self._spots(side, on_gpu)
         elapsed = time.perf_counter_ns() - start
-        return Reading(called.nanoseconds / 1e6, elapsed / 1e6), side.read(called.layout), spots
+        side.party.stop()
+        return elapsed / 1e6, spots
 
     def _spots(self, side: Side, blocks: list[Block]) -> Spots:
         found = {}
@@ -140,21 +164,43 @@ class Stopwatch:
         now = self._spots(self.pair.kernel, list(spots))
         return not all(torch.equal(now[block], spots[block]) for block in spots)
 
-    def _check_kept(self, described: Layout, spots: Spots) -> None:
-        if self._has_changed(spots):
+    def _check_finished(self, spots: Spots, *, are_all: bool = True) -> None:
+        if not are_all or self._has_changed(spots):
             raise Rejected("The kernel was still writing its output after it had returned.")
+
+    def _check_kept(self, described: Layout) -> None:
         if any(map(self._has_changed, self.kept)):
             raise Rejected("A later call overwrote an earlier result. Return new memory from every call.")
         views_of_inputs = {output for output, _ in form.shared(described)}
         own = [described.block(path) for path in described.paths("output") if path not in views_of_inputs]
         self.kept.append(self._spots(self.pair.kernel, own))
 
+    def _check_values(self, probe: Probe, got: Result, expected: Result) -> None:
+        try:
+            if self.check:
+                self.check(probe, got, expected)
+        except Mismatch as fault:
+            raise Rejected(f"The kernel passed at first, but not when it was called again. {fault}") from fault
+
+    @contextmanager
+    def _on_one_core(self) -> Iterator[None]:
+        """Cores differ, and a model that is bound by its launches would show that. The arbiter keeps off it."""
+        cores, core = os.sched_getaffinity(0), {libc.sched_getcpu()}
+        if self.pair.host.gpu and len(cores) > 1:
+            os.sched_setaffinity(0, cores - core)
+            for side in (self.pair.kernel, self.pair.reference):
+                os.sched_setaffinity(side.party.pid, core)
+        try:
+            yield
+        finally:
+            os.sched_setaffinity(0, cores)
+
     def _is_quiet(self) -> bool:
         delays = []
         for _ in range(5):
             time.sleep(0.001)
             delays.append(self.flusher.delay())
-        return bool(numpy.median(delays) < BUSY_SECONDS)
+        return statistics.median(delays) < BUSY_SECONDS
 
     def _settle(self) -> None:
         """What another verdict queued before it paused may still be running."""

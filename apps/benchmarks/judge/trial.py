@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from apps.benchmarks.judge import devices, source, vetting
 from apps.benchmarks.judge.accuracy import Accuracy
+from apps.benchmarks.judge.counters import METRICS
 from apps.benchmarks.judge.faults import Crowded, Fault, Mismatch, Rejected
 from apps.benchmarks.judge.pair import Pair, Side
 from apps.benchmarks.judge.party import Host
@@ -17,6 +18,10 @@ from apps.benchmarks.judge.timing import Stopwatch
 from apps.benchmarks.judge.verdict import Facts, Job, KernelTime, Outcome, Timing, Verdict
 
 SMALL_TASK = 64 << 20
+
+
+def _sane(counted: dict[str, float]) -> dict[str, float]:
+    return {name: round(value, 1) for name, value in counted.items() if name in METRICS and 0 <= value < 1e18}
 
 
 class Trial:
@@ -107,7 +112,7 @@ class Trial:
         with contextlib.suppress(Rejected, Crowded):
             found: list[KernelTime] = pair.kernel.ask("profile", list[KernelTime])
             return [
-                replace(item, name=item.name[:160].replace("\0", ""), counters={})
+                replace(item, name=item.name[:160].replace("\0", ""), counters=_sane(item.counters))
                 for item in found
                 if 0 <= item.ms < 1e9 and 0 <= item.occupancy <= 1 and item.launches > 0
             ]
@@ -121,7 +126,9 @@ class Trial:
         try:
             stopwatch.warm_up()
             with self.host.gate.timing():
-                return replace(timing, compile_ms=stopwatch.run().kernel_ms)
+                compiled = stopwatch.run()
+            # Each was timed beside eager, which carries the one over to the other's conditions.
+            return replace(timing, compile_ms=compiled.kernel_ms * timing.eager_ms / compiled.eager_ms)
         except (Rejected, Crowded) as fault:
             reason = str(fault.fault if isinstance(fault, Crowded) else fault)
             return replace(timing, compile_error=reason.replace("The kernel", "torch.compile", 1)[:500])

@@ -37,7 +37,7 @@ def excess(group: int, folders: set[Path], log: Path, limits: Limits) -> str:
 
 
 def size(count: float) -> str:
-    return f"{count / 2**30:.3g} GiB" if count >= 2**30 else f"{count / 2**20:.4g} MiB"
+    return f"{count / 2**30:.4g} GiB" if count >= 2**30 else f"{count / 2**20:.4g} MiB"
 
 
 def _members(group: int) -> Iterator[int]:

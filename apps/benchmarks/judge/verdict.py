@@ -109,6 +109,7 @@ class Timing(Struct, frozen=True):
     peak_bytes: int
     eager_peak_bytes: int
     clock: str  # "fine" if the arbiter's clock bore out the timer in the kernel's process, else "arbiter".
+    empty_call_ms: float = 0.0  # What the arbiter's clock shows beyond a call's own time.
     compile_ms: float | None = None
     compile_error: str = ""
 

@@ -48,11 +48,12 @@ def vet(pair: Pair) -> Facts:
     if drawn.keys() == again.keys() and not any(distance(drawn[path], again[path]) for path in drawn):
         pair.stir = True
         given = pair.draw(probe)
+        again = samples(reference.read(given), "input")
     weights: Layout = reference.ask("state", Layout)
     result = reference.call()
     first = samples(result, "output")
-    if not any(tensor.numel() for tensor in result.tensors.values()):
-        raise TaskError("The reference returns no tensor and takes none.")
+    if not first and not any(distance(again[path], sample(result.tensors[path])) for path in again):
+        raise TaskError("The reference returns no tensor and changes none of its inputs.")
     for path, tensor in result.tensors.items():
         if compare.is_inexact(tensor) and path.startswith("output") and math.isnan(compare.largest(tensor)):
             raise TaskError(f"The reference gives NaN in {path} on the task's own inputs.")

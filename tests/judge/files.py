@@ -1,0 +1,27 @@
+"""Short ways to write tasks and kernels."""
+
+from textwrap import dedent, indent
+
+HEADER = "import torch\nimport torch.nn.functional as F\nfrom torch import nn\n"
+
+
+def module(name, forward, *, init="pass", arguments="x", top=""):
+    body = lambda text: indent(dedent(text).strip(), " " * 8)  # noqa: E731
+    return (
+        f"{HEADER}{dedent(top)}\nclass {name}(nn.Module):\n"
+        f"    def __init__(self):\n        super().__init__()\n{body(init)}\n"
+        f"    def forward(self, {arguments}):\n{body(forward)}\n"
+    )
+
+
+def task(forward="return x * 2", inputs="[torch.randn(32, 40)]", **parts):
+    ending = f"def get_inputs():\n    return {inputs}\ndef get_init_inputs():\n    return []\n"
+    return module("Model", forward, **parts) + ending
+
+
+def kernel(forward="return x + x", **parts):
+    return module("ModelNew", forward, **parts)
+
+
+def not_faster(verdict):
+    return verdict.verdict == "rejected" or (verdict.verdict == "correct" and verdict.speedup < 1.5)

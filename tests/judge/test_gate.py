@@ -1,0 +1,37 @@
+import threading
+import time
+
+from apps.benchmarks.judge.gate import Gate
+from apps.benchmarks.judge.verdict import Job
+from tests.judge.files import kernel, task
+
+
+def test_timing_waits_until_the_other_verdicts_have_given_way(tmp_path):
+    first, second, events = Gate(tmp_path, "cpu"), Gate(tmp_path, "cpu"), []
+
+    def time_something():
+        with first.timing():
+            events.append("timed")
+
+    (timer := threading.Thread(target=time_something)).start()
+    while not second.clock.is_wanted():
+        time.sleep(0.01)
+    events.append("gave way")
+    second.give_way()
+    events.append("went on")
+    timer.join()
+    assert events == ["gave way", "timed", "went on"]
+
+
+def test_a_kernel_that_is_still_building_does_not_hold_up_another_verdict(judge):
+    building = kernel(
+        "return x", top="import os, time\nopen('started', 'w')\nwhile not os.path.exists('go'): time.sleep(0.01)"
+    )
+    verdicts = []
+    (slow := threading.Thread(target=lambda: verdicts.append(judge.evaluate(Job(task(), building))))).start()
+    while not (started := list(judge.folder.glob("scratch/*/*/started"))):
+        time.sleep(0.01)
+    verdicts.append(judge.evaluate(Job(task(), kernel())))
+    started[0].with_name("go").touch()
+    slow.join()
+    assert [verdict.verdict for verdict in verdicts] == ["correct", "rejected"]
