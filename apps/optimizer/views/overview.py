@@ -108,9 +108,9 @@ def standings(request: Request, by: str) -> HttpResponse:
 def strategies(request: Request) -> HttpResponse:
     """What each promoted strategy gained in the newest outcomes that this person may see."""
     filters = EvidenceFilter(request.GET, Evidence.objects.visible_to(request.user).counted())
-    newest = Evidence.objects.filter(pk__in=filters.qs.order_by("-id").values("pk")[:NEWEST_OUTCOMES])
+    older = filters.qs.order_by("-id").values_list("pk", flat=True)[NEWEST_OUTCOMES:].first()
     rows = list(
-        newest.filter(strategy__in=Strategy.objects.promoted_for(request.user))
+        filters.qs.filter(pk__gt=older or 0, strategy__in=Strategy.objects.promoted_for(request.user))
         .values(slug=F("strategy__slug"), title=F("strategy__current__title"))
         .annotate(tries=Count("*"), wins=Count("pk", filter=Q(gain__gt=0)), total=Sum("gain"), mean=Exp(Avg("gain")))
         .order_by("-total", "slug")
