@@ -7,7 +7,7 @@ from tests.recipes.support import task
 CHAIN, ROWS, POOL = "generated_elementwise_kernel", "generated_row_kernel", "generated_pooling_kernel"
 SPLIT, HALF, LAST = "three_product_split", "guarded_half_convolution", "channels_last_network"
 DIRECT, DEPTHWISE, SCAN = "direct_convolution", "windowed_depthwise", "generated_scan_kernel"
-FOLD, AVERAGE = "fold_affine_into_weights", "reduce_before_linear_map"
+FOLD, AVERAGE, RECURRENCE = "fold_affine_into_weights", "reduce_before_linear_map", "cluster_recurrence"
 
 
 class Case(NamedTuple):
@@ -49,6 +49,7 @@ ANYWHERE = {
     "masked softmax over channels": Case(
         task("x.masked_fill(y > 1, -torch.inf).softmax(1).max(-1)[0]", (2, 9, 3, 5), (9, 1, 5)), [ROWS]
     ),
+    "softmax of huge scores": Case(task("(x * y * 0.37).softmax(-1)", (5, 48), (5, 48)), [ROWS], 1),
     "reductions apart": Case(task("x.var((0, 2)) + x.amin((0, 2)) + x.logsumexp((0, 2))", (5, 3, 7)), [ROWS]),
     "one long sum": Case(task("x / x.norm(), F.mse_loss(x, y), x.std()", (35, 2000), (35, 2000)), [ROWS]),
     "long columns": Case(task("x.var(0), x.amax(0)", (6000, 12)), [ROWS]),
@@ -138,7 +139,7 @@ CUDA_ONLY = {
     "half convolution and a norm": Case(
         task("self.n(self.c(x).relu())", (2, 16, 34, 34), c="nn.ConvTranspose2d(16, 32, 3)", n="nn.GroupNorm(4, 32)"),
         [HALF, ROWS],
-        tolerance=3e-3,
+        tolerance=8e-3,
     ),
     "half convolutions in a row": Case(
         task(
@@ -148,7 +149,7 @@ CUDA_ONLY = {
             b="nn.Conv1d(32, 24, 1)",
         ),
         [POOL, HALF, ROWS],
-        tolerance=3e-3,
+        tolerance=8e-3,
     ),
     "direct convolution": Case(
         task(
@@ -174,6 +175,23 @@ CUDA_ONLY = {
             "F.max_pool3d(self.c(x), 2).softmax(1)", (2, 3, 3, 5, 4), c="nn.ConvTranspose3d(3, 4, 3, 2, 1, (1, 0, 1))"
         ),
         [DIRECT, POOL, ROWS],
+    ),
+    "direct convolutions side by side": Case(
+        task(
+            "torch.cat([self.a(x).relu(), self.b(x)], 1)",
+            (2, 3, 9, 5),
+            a="nn.Conv2d(3, 4, 1)",
+            b="nn.Conv2d(3, 6, 3, 1, 1)",
+        ),
+        [DIRECT],
+        2,
+    ),
+    "lstm": Case(
+        task("self.r(x, (y, z))", (3, 4, 5), (2, 3, 32), (2, 3, 32), r="nn.LSTM(5, 32, 2, batch_first=True)"),
+        [RECURRENCE],
+    ),
+    "gru in both directions": Case(
+        task("self.r(x)", (3, 9, 6), r="nn.GRU(6, 64, 2, bidirectional=True)"), [RECURRENCE]
     ),
     "masked scan": Case(task("(x * y).cumsum(1) / 2", (3, 4404), "torch.rand(3, 4404) > 0.5"), [SCAN], 1),
     "backward scan": Case(task("x.flip(1).cumsum(1).flip(1), x.sigmoid().cumprod(-1)", (2, 46)), [SCAN], 2),

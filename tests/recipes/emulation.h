@@ -7,14 +7,16 @@
 #define __forceinline__ inline
 #define __shared__ static
 #define __align__(bytes) __attribute__((aligned(bytes)))
+#define __cluster_dims__(...)
 #define __launch_bounds__(...)
 
 namespace gpu {
-const int MOST_THREADS = 4096, STACK = 1 << 16;
+const int MOST_THREADS = 4096, STACK = 1 << 16, CLUSTER_FLOATS = 4096;
 static struct { unsigned x; } threadIdx, blockIdx;
 static ucontext_t scheduler, threads[MOST_THREADS];
 static bool finished[MOST_THREADS];
 static int running;
+alignas(16) static float cluster_memory[8][CLUSTER_FLOATS];
 static float lanes[MOST_THREADS];
 static void (*entry)(const void*);
 static const void* closure;

@@ -11,6 +11,10 @@ HEADER = Path(__file__).with_name("emulation.h").read_text()
 ASSEMBLY = {
     r'asm\("cvt\.f32\.f16.*': "x = __builtin_bit_cast(_Float16, bits);",
     r'asm\("cvt\.rn\.f16\.f32.*': "bits = __builtin_bit_cast(uint16_t, _Float16(x));",
+    r"uint32_t address = __cvta.*\n.*\n.*": "place[(block - int(blockIdx.x % 8)) * CLUSTER_FLOATS] = value;",
+    r'asm volatile\("barrier.cluster.arrive.*\);': "",
+    r'asm volatile\("barrier.cluster.wait.*\);': "__syncthreads();",
+    r"__shared__ __align__\(16\) float hidden\[.*": "float* hidden = cluster_memory[blockIdx.x % 8];",
 }
 # A misaligned vector access, which a GPU refuses, stops the process here too.
 FLAGS = ["-O1", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error", "-fno-strict-aliasing", "-w"]

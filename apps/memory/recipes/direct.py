@@ -28,7 +28,7 @@ float sums[{outputs}][{rows}] = {{}};
 #pragma unroll 1
 for (Int channel = 0; channel < {channels}; ++channel) {{
 #pragma unroll {unrolled}
-for (Int tap = 0; tap < {taps}; ++tap) {{
+for (Int at = 0; at < {taps}; ++at) {{
 @
 }}
 }}
@@ -120,11 +120,12 @@ def convolution(kernel: Kernel, node: Node, finish: Callable[[Scope, Position, s
     place[along] = Index.over("first", node.shape[along] - rows + 1) + Index.over("k", rows)
 
     place[1] = tile // (tiles // node["groups"]) * channels + Index.over("channel", channels)
-    value = inner.value(windows, (*place, *unflatten(Index.over("tap", taps), windows.shape[node.rank :])), whole=False)
-    weight = f"filters[(channel * {taps} + tap) * {outputs} + o]"
-    inner.body += ["#pragma unroll", f"for (int o = 0; o < {outputs}; ++o) sums[o][{lane}] += {value} * {weight};"]
+    value = inner.value(windows, (*place, *unflatten(Index.over("at", taps), windows.shape[node.rank :])), whole=False)
+    weight = f"filters[(channel * {taps} + at) * {outputs} + o]"
+    total = f"sums[o][{lane}]"
+    inner.body += ["#pragma unroll", f"for (int o = 0; o < {outputs}; ++o) {total} = fmaf({value}, {weight}, {total});"]
     place[1] = tile * outputs + Index.over("o", outputs)
-    finish(tail, tuple(place), f"sums[o][{lane}]")
+    finish(tail, tuple(place), total)
 
     text = PIECES.format(
         weights=products * outputs,
@@ -132,6 +133,12 @@ def convolution(kernel: Kernel, node: Node, finish: Callable[[Scope, Position, s
         last=node.shape[along] - rows,
         unrolled=taps if taps <= UNROLLED_TAPS else windows.shape[-1],
         threads=THREADS,
-        **dict(tiles=tiles, spots=spots, row=row, rows=rows, outputs=outputs, channels=channels, taps=taps),
+        tiles=tiles,
+        spots=spots,
+        row=row,
+        rows=rows,
+        outputs=outputs,
+        channels=channels,
+        taps=taps,
     )
     kernel.compose(text, [head, inner, tail], blocks=-(-spots // THREADS) * tiles, threads=THREADS)

@@ -88,7 +88,7 @@ def kernel_file(program: Program, recipes: Sequence[Recipe]) -> str:
         printer = Printer(lowered := lower(program), Schedule(lowered, target))
         if printer.definitions:
             imports += ["", "import kernelhub.runtime"]
-            sections.append(_library(target, printer.source))
+            sections.append(_library(target, printer.source, lowered))
         sections += ["aten = torch.ops.aten", printer.pack, printer.run]
         forward = "functools.partial(run_graph, pack_weights(model, device))"
     sections += [wrapper.source for wrapper in program.wrappers]
@@ -99,8 +99,12 @@ def kernel_file(program: Program, recipes: Sequence[Recipe]) -> str:
     return "\n\n\n".join([program.job.task.strip("\n"), "\n".join([heading, *imports]), *sections])
 
 
-def _library(target: Target, source: str) -> str:
-    flags = f", flags={target.flags}" if target.flags else ""
+def _library(target: Target, source: str, program: Program) -> str:
+    # A softmax needs `x - max(x)` to be 0 at the maximum. Were a product in x fused with the subtraction, it would
+    # be that product's rounding error, whose exponential overflows for large scores.
+    shifts = {"exp", "amax"} <= {node.args.get("kind", node.op) for node in program.nodes}
+    options = [*target.flags, *[target.unfused] * shifts]
+    flags = f", flags={options}" if options else ""
     helpers = targets.helpers(target.language, source)
     return f'kernels = kernelhub.runtime.{target.language}(r"""\n{helpers}\n\n{source}\n"""{flags})'
 

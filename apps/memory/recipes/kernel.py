@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, Self
 
 from apps.memory.recipes import operators
 from apps.memory.recipes.graph import Node, Order
@@ -42,6 +42,7 @@ class Target(Protocol):
     language: str
     packs: bool
     flags: list[str]
+    unfused: str  # The flag that keeps a product and a sum from becoming one instruction.
 
     def plans(self, rough: Plan, root: Node, orders: Sequence[Order], pending: Sequence[Node]) -> Iterable[Plan]: ...
 
@@ -72,6 +73,7 @@ class Kernel:
         self.target, self.memory, self.root, self.plan = target, memory, root, plan
         self.lanes, self.shares_rows, self.row = plan.lanes, plan.shares_rows, (plan.length, plan.after)
         self.row_variables = {"row"} if plan.shares_rows else {"item", "k"}
+        self.result, self.start = root, 0  # What is stored, and where the root begins if it is one piece of that.
         self.reads: dict[Node, str] = {}
         self.writes: dict[Node, tuple[str, Order]] = {root: ("out0", layout)}
         self.offers: dict[Node, tuple[Scope, Position, str]] = {}
@@ -82,9 +84,10 @@ class Kernel:
         self.levels: dict[Node, int] = {}
         self.items = 0  # Rows, or else threads.
         self.pieces: list[str | Scope] = []  # A template's lines, with its scopes among them.
+        self.attributes = ""
         self.launch: tuple[int, int] | None = None  # A template's blocks, and threads in each.
 
-    def fill(self, first: Sequence[tuple[Node, Position]] = ()) -> None:
+    def fill(self, first: Sequence[tuple[Node, Position]] = ()) -> Self:
         """Write the statements by the plan. The reductions in `first` are worked out before anything else."""
         plan, piece = self.plan, parts(self.root)[0]
         rows = plan.rows * plan.after if plan.length > 1 else piece.numel
@@ -97,6 +100,7 @@ class Kernel:
             scope = loop = self.top.loop(math.inf, length)
             flat = (flat // plan.after * length + loop.position) * plan.after + flat % plan.after
         self.finish(scope, unflatten(flat, piece.shape, plan.domain))
+        return self
 
     def _deal(self, count: int, width: int) -> Index:
         if self.shares_rows:
@@ -111,12 +115,17 @@ class Kernel:
         return Index.over("spot", self.spots) * width + Index.over("group", self.groups) * self.lanes + lane
 
     def finish(self, scope: Scope, position: Position) -> None:
-        pieces = parts(self.root)
-        for number, piece in enumerate(pieces):
+        start = self.start
+        for piece in parts(self.root):
             place = list(position)
-            if piece is not self.root:
-                place[self.root["dim"]] += number * piece.shape[self.root["dim"]]
-            scope.store(self.root, tuple(place), scope.value(piece, position))
+            if piece is not self.result:
+                place[self.result["dim"]] += start
+                start += piece.shape[self.result["dim"]]
+            scope.store(self.result, tuple(place), scope.value(piece, position))
+
+    def aim_at(self, joined: Node, start: int) -> None:
+        """Store the root as a piece of a concatenation."""
+        self.result, self.start, self.writes = joined, start, {joined: ("out0", self.writes[self.root][1])}
 
     def compose(self, text: str, scopes: Sequence[Scope], blocks: int, threads: int) -> None:
         """Make this a kernel written by hand. Each line of `text` that is just `@` stands for the next scope."""
@@ -163,7 +172,7 @@ class Kernel:
         pointers = [f"const {STORAGE[node.dtype][0]}* __restrict__ {name}" for node, name in self.reads.items()]
         pointers += [f"{STORAGE[node.dtype][0]}* __restrict__ {name}" for node, (name, _) in self.writes.items()]
         largest = max(self.items, *(node.numel for node in [*self.reads, *self.writes, *self.levels]))
-        largest = max(largest, *(access.count for access in self.accesses))
+        largest = max([largest, *(access.count for access in self.accesses)])
         wide = largest > MAX_NARROW_INDEX or not self.target.packs
         lines = [f"using Int = {'int64_t' if wide else 'int'};", *self._statements()]
         head = f"{self.target.heading(self)} NAME(\n    " + ",\n    ".join(pointers) + ") {"

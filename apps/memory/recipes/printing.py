@@ -30,6 +30,7 @@ RESERVED = (
 )
 WORTH_FREEING = 1 << 22
 WORD = re.compile(r"(?<![\w.])\w+")
+ARITHMETIC = ("add", "sub", "mul", "div", "clamp", "clamp_max", "reciprocal", "lt", "eq", "logical_not", "masked_fill")
 # Conversions say nothing of what a kernel is for.
 UNTOLD = ("reshape", "permute", "expand", "slice", "_to_copy", "stored", "window", "binade")
 
@@ -133,10 +134,11 @@ class Printer:
         if isinstance(step, Node):
             call = self.call(step)
             return [] if self.inlined(step) else [f"{self.name(step)} = {call}"]
+        fresh = {node: layout for node, (_, layout) in step.writes.items() if node not in self.names}
         tensors = [*map(self._readable, step.reads), *map(self.name, step.writes)]
         blocks, threads = step.target.launch(step)
         launch = [f"grid={blocks}", f"block={threads}"] * bool(threads)
-        made = [f"{self.name(node)} = {_allocation(node, layout)}" for node, (_, layout) in step.writes.items()]
+        made = [f"{self.name(node)} = {_allocation(node, layout)}" for node, layout in fresh.items()]
         return [*made, f"kernels.{self._define(step)}({', '.join([*tensors, *launch])})"]
 
     def _define(self, kernel: Kernel) -> str:
@@ -144,16 +146,17 @@ class Printer:
         if text not in self.definitions:
             nodes = upstream([kernel.root], kernel.reads.__contains__)
             told = [_operation(node) for node in nodes if node not in kernel.reads and node.op not in UNTOLD]
-            self.definitions[text] = self.fresh("_".join(["fused", *list(dict.fromkeys(told or ["copy"]))[-4:]]))
+            self.definitions[text] = self.fresh("_".join(["fused", *_headline(told)]))
         return self.definitions[text]
 
     def _readable(self, node: Node) -> str:
         """Our kernels assume a layout. PyTorch does not promise one, so it is asked for, which mostly costs nothing."""
-        if node in self.schedule.buffers:
+        if node in self.schedule.buffers or node.op == "stored" and node.source in self.schedule.buffers:
             return self.name(node)
         layout = order(node)
         if node.constant:
             return self.name(self.packed.setdefault(node, _conformed(node, layout)))
+        node = node.source if node.op == "stored" else node  # It is PyTorch's tensor, not one of ours.
         permuted = "" if list(layout) == sorted(layout) else f".permute({list(layout)})"
         aligned = node.meta.storage_offset() * node.dtype.itemsize % 16 == 0
         copy = ".contiguous()" if aligned else ".clone(memory_format=torch.contiguous_format)"
@@ -183,6 +186,12 @@ def _plain(path: str) -> bool:
 
 def _operation(node: Node) -> str:
     return node["kind"] if node.op == "reduce" else node["writer"].__name__ if node.op == "template" else node.op
+
+
+def _headline(operations: list[str]) -> list[str]:
+    """At most four of a kernel's operations, arithmetic only if there is nothing more telling."""
+    distinct = list(dict.fromkeys(operations))
+    return ([name for name in distinct if name not in ARITHMETIC] or distinct or ["copy"])[-4:]
 
 
 def _label(node: Node) -> str:

@@ -1,6 +1,6 @@
 """Decides which values reach memory, and so where one kernel ends and the next begins."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from apps.memory.recipes.graph import Node, Order, Program, aten, upstream
@@ -22,6 +22,7 @@ class Same:
 
 
 Step = Node | Kernel | Same
+Maker = Callable[[Plan], Kernel]
 
 
 class Schedule:
@@ -96,6 +97,9 @@ class Schedule:
 
     def place(self, node: Node) -> None:
         source, layout = node.source, order(node)
+        if not computed(source) and order(source) == layout:
+            self.steps.append(Same(node, source))
+            return
         if self.buffers.get(source) != layout:
             if not computed(source) or source in self.buffers:
                 source = replace(node, op="reshape")  # A copy, in the other layout.
@@ -107,9 +111,25 @@ class Schedule:
         layout = tidy(layout, node.shape)
         if node in self.offered and layout == order(node):
             self.offered[node].export(node, layout)
+        elif node.op == "cat" and layout == order(node) and all(map(self._has_template, node.inputs)):
+            self._write_pieces(node, layout)
         else:
             self._commit(self._kernel(node, layout))
         self.buffers[node] = layout
+
+    def _has_template(self, node: Node) -> bool:
+        pending = self._pending(node)
+        templates = [other for other in pending if other.op == "template"]
+        return (
+            not self.holds(node) and node.op != "cat" and bool(templates) and templates[-1] in _epilogue(node, pending)
+        )
+
+    def _write_pieces(self, joined: Node, layout: Order) -> None:
+        """Each piece's own kernel writes straight into its place."""
+        start = 0
+        for piece in joined["tensors"]:
+            self._commit(self._kernel(piece, layout, (joined, start)))
+            start += piece.shape[joined["dim"]]
 
     def _commit(self, kernel: Kernel) -> None:
         for node in kernel.reads:
@@ -119,23 +139,33 @@ class Schedule:
         self.offered = dict.fromkeys(kernel.offers, kernel) | self.offered
         self.kept.clear()
 
-    def _kernel(self, root: Node, layout: Order) -> Kernel:
+    def _pending(self, root: Node) -> list[Node]:
+        """What a kernel for the root has to compute, the root last."""
+        reached = upstream([root], lambda node: node is not root and self.holds(node))
+        return [node for node in reached if node is root or not self.holds(node)]
+
+    def _kernel(self, root: Node, layout: Order, aim: tuple[Node, int] | None = None) -> Kernel:
+        def new(plan: Plan) -> Kernel:
+            kernel = Kernel(self.target, self, root, layout, plan)
+            if aim:
+                kernel.aim_at(*aim)
+            return kernel
+
         while True:
-            reached = upstream([root], lambda node: node is not root and self.holds(node))
-            pending = [node for node in reached if node is root or not self.holds(node)]
+            pending = self._pending(root)
             try:
-                return self._from_template(root, layout, pending) or self._generated(root, layout, pending)
+                return self._from_template(new, layout, pending) or self._generated(new, layout, pending)
             except Unfit as unfit:
                 first = _first_to_store(unfit.node, pending[:-1])
                 self.write(first, order(first))
 
-    def _from_template(self, root: Node, layout: Order, pending: list[Node]) -> Kernel | None:
-        node = next((node for node in reversed(pending) if node.op == "template"), None)
+    def _from_template(self, new: Maker, layout: Order, pending: list[Node]) -> Kernel | None:
+        root, node = pending[-1], next((node for node in reversed(pending) if node.op == "template"), None)
         if node is None:
             return None
-        if node is not root and (node not in _epilogue(root, pending) or layout != order(node)):
+        if node is not root and (node not in _epilogue(root, pending) or tidy(layout, node.shape) != order(node)):
             raise Unfit(node)
-        kernel = Kernel(self.target, self, root, layout, Plan(layout))
+        kernel = new(Plan(layout))
 
         def finish(scope: Scope, position: Position, value: str) -> None:
             scope.known[node, position, ()] = value
@@ -146,29 +176,22 @@ class Schedule:
         node["writer"](kernel, node, finish)
         return kernel
 
-    def _generated(self, root: Node, layout: Order, pending: list[Node]) -> Kernel:
-        piece, failures = parts(root)[0], []
+    def _generated(self, new: Maker, layout: Order, pending: list[Node]) -> Kernel:
+        root, piece, failures = pending[-1], parts(pending[-1])[0], []
         orders = list(dict.fromkeys([tidy(layout, piece.shape), order(piece)]))
         for shape in _shapes(piece, pending):
-            kernels = []
+            kernels: list[Kernel] = []
             for rough in (Plan(domain, 1, *shape) for domain in orders):
                 try:
-                    self._filled(root, layout, rough)
+                    new(rough).fill()
                 except Unfit as unfit:
                     failures.append(unfit)
                     continue
-                kernels += [
-                    self._filled(root, layout, plan) for plan in self.target.plans(rough, piece, orders, pending)
-                ]
+                kernels += [new(plan).fill() for plan in self.target.plans(rough, piece, orders, pending)]
             if kernels:
                 best = min(kernels, key=self.target.cost)
-                return self._filled(root, layout, best.plan, [(n, at) for n, at in best.reductions if not n["serial"]])
+                return new(best.plan).fill([(n, at) for n, at in best.reductions if not n["serial"] and n is not root])
         raise next((unfit for unfit in failures if unfit.node is not root), failures[0])
-
-    def _filled(self, root: Node, layout: Order, plan: Plan, first: Iterable[tuple[Node, Position]] = ()) -> Kernel:
-        kernel = Kernel(self.target, self, root, layout, plan)
-        kernel.fill([pair for pair in first if pair[0] is not root])
-        return kernel
 
 
 def _loops(node: Node) -> bool:

@@ -30,13 +30,22 @@ INLINE uint16_t to_bfloat(float x) { return x != x ? 0x7fc0 : (to_bits(x) + 0x7f
 
 INLINE float rsqrt32(float x) { return 1.0f / sqrtf(x); }
 
+// Fused even where the compiler is told not to fuse by itself.
+INLINE float mad(float a, float b, float c) {
+#ifdef FP_FAST_FMAF
+  return fmaf(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
 // Results under 3e-38 are 0: subnormal arithmetic is slow.
 INLINE float exp32(float x) {
   const float t = x < -86.5f ? -86.5f : x > 89.0f ? 89.0f : x;
-  const float rounded = t * 1.44269504f + 12582912.0f, n = rounded - 12582912.0f;
-  const float r = t - n * 0.693359375f + n * 2.12194440e-4f;
-  const float p = 0.5f + r * (0.16666577f + r * (0.0416665546f + r * (0.00836317763f + r * 0.00139261818f)));
-  const float y = (2.0f + 2.0f * (r + r * r * p)) * from_bits((to_bits(rounded) + 126) << 23);
+  const float rounded = mad(t, 1.44269504f, 12582912.0f), n = rounded - 12582912.0f;
+  const float r = mad(n, 2.12194440e-4f, mad(n, -0.693359375f, t));
+  const float p = mad(mad(mad(mad(0.00139261818f, r, 0.00836317763f), r, 0.0416665546f), r, 0.16666577f), r, 0.5f);
+  const float y = mad(mad(r * r, p, r), 2.0f, 2.0f) * from_bits((to_bits(rounded) + 126) << 23);
   return x < -86.5f ? 0.0f : y;
 }
 

@@ -19,7 +19,7 @@ WORTH_THREADS = 1 << 15
 
 
 class Cpp:
-    language, packs = "cpp", False
+    language, packs, unfused = "cpp", False, "-ffp-contract=off"
 
     def __init__(self) -> None:
         self.flags = ["-mprefer-vector-width=512"] if torch.backends.cpu.get_cpu_capability() == "AVX512" else []

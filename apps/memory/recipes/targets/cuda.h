@@ -75,3 +75,14 @@ INLINE float log1p32(float x) { return log1pf(x); }
 INLINE float tanh32(float x) { return tanhf(x); }
 
 INLINE float erf32(float x) { return erff(x); }
+
+// Writes to the same place in the shared memory of another block of the cluster.
+INLINE void cluster_store(float* place, int block, float value) {
+  uint32_t address = __cvta_generic_to_shared(place);
+  asm volatile("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(block));
+  asm volatile("st.shared::cluster.f32 [%0], %1;" : : "r"(address), "f"(value) : "memory");
+}
+
+INLINE void cluster_arrive() { asm volatile("barrier.cluster.arrive;" : : : "memory"); }
+
+INLINE void cluster_wait() { asm volatile("barrier.cluster.wait;" : : : "memory"); }

@@ -10,7 +10,7 @@ from apps.memory.recipes.scopes import Access, Loop, block
 
 BLOCK, LARGEST_BLOCK = 256, 1024
 BUSY_THREADS = 1 << 16
-PER_THREAD = 16  # Elements of a row.
+PER_THREAD = 24  # The most elements of a row, and at least half as many.
 IN_REGISTERS = 64
 UNROLLED = 256
 CACHED = 1 << 20
@@ -21,7 +21,7 @@ def _power_of_two(least: int) -> int:
 
 
 class Cuda:
-    language, packs = "cuda", True
+    language, packs, unfused = "cuda", True, "--fmad=false"
 
     def __init__(self, exact: bool) -> None:
         self.flags = [] if exact else ["--prec-div=false"]  # Two units in the last place, at a third of the work.
@@ -103,7 +103,7 @@ class Cuda:
         return -(-kernel.items * threads // size), size
 
     def heading(self, kernel: Kernel) -> str:
-        return f"__global__ void __launch_bounds__({self.launch(kernel)[1]})"
+        return f"__global__ void {kernel.attributes}__launch_bounds__({self.launch(kernel)[1]})"
 
 
 def _weight(access: Access) -> float:
