@@ -1,13 +1,15 @@
 import csv
 import io
+import math
 
 import pytest
 from msgspec.structs import replace
 
-from apps.benchmarks.models import Board, Device, Task
+from apps.benchmarks.judge.verdict import ProbeResult
+from apps.benchmarks.models import Board, Device, Evaluation, Task
 from apps.memory.models import Evidence, Strategy
 from apps.optimizer.models import Run
-from tests.memory.verdicts import CPU, GPU, TASK
+from tests.memory.verdicts import CPU, GPU, TASK, failed
 from tests.web.world import finished_run, kernel_of, measure
 
 UPGRADED = replace(GPU, stack="torch 3")
@@ -26,6 +28,14 @@ def test_only_confirmed_measurements_are_ranked(revision):
     assert not Board.objects.exists()
     measure(kernel_of(revision), 2)
     assert ranking(revision) == [(1, 2)]
+
+
+def test_a_verdict_is_stored_whatever_the_kernel_made_it_say(client, revision, device, owner):
+    verdict = replace(failed("a\0b\ud800"), probes=[ProbeResult("huge", math.nan, math.inf, 1e-4)])
+    stored = Evaluation.objects.record(revision, kernel_of(revision), device, verdict)
+    client.force_login(owner)
+    assert "a?b?" in client.get(stored.get_absolute_url()).text
+    assert client.get(f"/api/v1/evaluations/{stored.pk}/").json()["details"]["probes"][0]["kernel_error"] >= 1e299
 
 
 def test_kernels_within_noise_tie_and_the_earlier_keeps_the_record(revision, owner, teammate):

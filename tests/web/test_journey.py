@@ -3,11 +3,31 @@
 import re
 from pathlib import Path
 
-from django.conf import settings
 from playwright.sync_api import expect
 
 from tests.hub.process import PATIENCE, hub
 from tests.web.browser import join
+
+# Eager makes so many passes over memory here that fusing them wins on a busy machine too.
+TASK = """
+import torch
+from torch import nn
+
+
+class Model(nn.Module):
+    def forward(self, x, y):
+        z = (x * y + x) * 0.5 - y
+        z = z * (1 + z * (0.5 + z * 0.25))
+        return (z.relu() + x * x) * (y * y + 1)
+
+
+def get_inputs():
+    return [torch.randn(1024, 1024), torch.randn(1024, 1024)]
+
+
+def get_init_inputs():
+    return []
+"""
 
 
 def test_a_pasted_module_ends_as_a_faster_kernel_on_the_leaderboard(page, tmp_path):
@@ -16,8 +36,8 @@ def test_a_pasted_module_ends_as_a_faster_kernel_on_the_leaderboard(page, tmp_pa
         join(page, running.expect(r"http\S+/join/\S+")[0], "ada")
 
         page.get_by_role("link", name="New task").click()
-        page.get_by_label("Task", exact=True).fill((settings.EXAMPLES_DIR / "add_rms_norm.py").read_text())
-        page.get_by_label("Name").fill("Norm of a sum")
+        page.get_by_label("Task", exact=True).fill(TASK)
+        page.get_by_label("Name").fill("Polynomial gate")
         page.get_by_role("checkbox").first.set_checked(False)
         page.get_by_role("checkbox").last.check()  # The CPU comes after any GPU.
         page.get_by_role("button", name="Start run").click()
@@ -41,5 +61,5 @@ def test_a_pasted_module_ends_as_a_faster_kernel_on_the_leaderboard(page, tmp_pa
         expect(page.locator(".diff .added").first).to_be_visible()
 
         page.get_by_role("link", name="Leaderboards").click()
-        page.get_by_role("link", name="Norm of a sum").click()
+        page.get_by_role("link", name="Polynomial gate").click()
         expect(page.get_by_role("table", name="Ranking").locator("tbody tr").first).to_contain_text(f"{speedup}×")

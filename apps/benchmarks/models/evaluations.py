@@ -1,6 +1,7 @@
+import math
 from datetime import datetime
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import msgspec
 from django.db import models, transaction
@@ -13,7 +14,22 @@ from apps.benchmarks.models.boards import Board
 from apps.benchmarks.models.devices import Device
 from apps.benchmarks.models.tasks import Kernel, TaskRevision, TaskScoped
 
+UNBOUNDED = 1e300
 DISQUALIFICATION = ["disqualified_at", "disqualified_by", "disqualified_for"]
+
+
+def _storable(value: Any) -> Any:
+    """PostgreSQL's JSON holds no NUL, lone surrogate, infinity or NaN, and a kernel can cause any of them."""
+    match value:
+        case dict():
+            return {_storable(key): _storable(item) for key, item in value.items()}
+        case list():
+            return [_storable(item) for item in value]
+        case str():
+            return value.encode(errors="replace").decode().replace("\0", "?")
+        case float() if not math.isfinite(value):
+            return UNBOUNDED
+    return value
 
 
 class EvaluationQuerySet(TaskScoped["Evaluation"]):
@@ -27,19 +43,19 @@ class EvaluationQuerySet(TaskScoped["Evaluation"]):
         *,
         confirmed: bool = False,
     ) -> "Evaluation":
-        timing = verdict.timing
+        timing, details = verdict.timing, _storable(msgspec.to_builtins(verdict))
         evaluation = Evaluation(
             revision=revision,
             kernel=kernel,
             device=device,
             stack=verdict.device.stack if verdict.device else device.stack,
             verdict=verdict.verdict,
-            reason=verdict.reason,
+            reason=details["reason"],
             speedup=verdict.speedup,
             speedup_vs_compile=verdict.speedup_vs_compile,
             kernel_ms=timing.kernel_ms if timing else None,
             confirmed=confirmed and verdict.verdict == Outcome.CORRECT,
-            details=msgspec.to_builtins(verdict),
+            details=details,
         )
         if kernel and (barred := kernel.locked_evaluations().exclude(disqualified_by=None).first()):
             for field in DISQUALIFICATION:
