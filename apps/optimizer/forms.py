@@ -61,7 +61,7 @@ class RunForm(forms.ModelForm):
         self.fields["writer"].choices = [  # type: ignore[attr-defined]
             *((f"{Writer.LLM}:{model}", model) for model in models),
             (f"{Writer.LLM}:", "Stop: recipes alone"),
-            (f"{Writer.AGENT}:", "I answer the prompts, or my agent does"),
+            (f"{Writer.AGENT}:", "I answer the prompts"),
         ]
         if not models:
             self.fields["writer"].help_text = "No LLM is configured on this hub."

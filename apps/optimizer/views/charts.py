@@ -39,6 +39,10 @@ class Curve(NamedTuple):
     points: list[Point]
     segments: list[tuple[float, float, float, float]]
 
+    @property
+    def has_failures(self) -> bool:
+        return any(point.kind == "failed" for point in self.points)
+
 
 def tree(steps: Sequence[Step]) -> list[Branch]:
     """Depth first. The child that the search went on from continues a line; the others are set in."""
