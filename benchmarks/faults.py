@@ -71,9 +71,12 @@ class Chaos:
             process.kill()
             self.hosts[victim] = self.start(*process.args[1:])
         else:
-            for child in self.chance.sample(children := psutil.Process(process.pid).children(True), len(children) // 4):
+            # Not sandboxes: the death of one is a verdict on the code in it.
+            root = psutil.Process(process.pid)
+            targets = sorted({*root.children(), *self.hosts[victim].forks()}, key=lambda target: target.pid)
+            for target in self.chance.sample(targets, len(targets) // 4):
                 with suppress(psutil.NoSuchProcess):
-                    child.kill()
+                    target.kill()
 
 
 def endure(chaos: Chaos, count: int) -> float:
@@ -109,7 +112,6 @@ def audit(writer: Writer, count: int) -> dict[str, bool]:
     # These kernels are the reference over again, so a win is noise, and is forgotten unless its confirmation is too.
     unfounded = [step for step in answered if step.gain > 0 and step.confirmation not in (None, step.run.result)]
     judged = sorted(step.evaluation_id for step in answered if step not in unfounded)
-    print("Steps:", dict(Counter((step.verdict, step.reason[:80]) for step in Step.objects.all())))
     return {
         "every run finished": Run.objects.filter(status="finished").count() == count,
         "every kernel passed": all(step.verdict == "correct" for step in answered),

@@ -7,6 +7,7 @@ from django.conf import settings
 
 from apps.benchmarks.judge.client import Judge, ScriptError
 from apps.benchmarks.judge.source import SourceError
+from apps.benchmarks.judge.verdict import Job, Outcome, Verdict
 from apps.memory.content import Refused, storable
 from apps.memory.recipes import client as recipes
 from apps.optimizer import distilling, llm, planning, prompts, results
@@ -76,7 +77,7 @@ def _ask_llm(run: Run, step: Step) -> Save:
 
 
 def _judge_step(run: Run, step: Step, judge: Judge, device: str) -> Save:
-    verdict = judge.evaluate(run.revision.job(step.kernel, device)) if step.kernel and not step.twin else None
+    verdict = _evaluate(judge, run.revision.job(step.kernel, device)) if step.kernel and not step.twin else None
     return partial(results.store_verdict, step=step, verdict=verdict)
 
 
@@ -87,8 +88,14 @@ def _confirm(run: Run, judge: Judge, device: str) -> Save:
         submitted = run.steps.get()
         reason = submitted.confirmation.reason if submitted.confirmation else submitted.reason
         return partial(Run.end, status=Status.FAILED, error=reason or "This kernel has been disqualified.")
-    verdict = judge.evaluate(run.revision.job(step.kernel if step else None, device, confirm=True))
+    verdict = _evaluate(judge, run.revision.job(step.kernel if step else None, device, confirm=True))
     return partial(results.store_confirmation, step=step, verdict=verdict)
+
+
+def _evaluate(judge: Judge, job: Job) -> Verdict:
+    """The task has passed before, so a fault in it now is likely the host's, such as a shortage of memory."""
+    verdict = judge.evaluate(job)
+    return judge.evaluate(job) if verdict.verdict == Outcome.TASK_ERROR else verdict
 
 
 def _distil(run: Run) -> Save:

@@ -82,6 +82,15 @@ class Command:
 
         return until(match)
 
+    def forks(self):
+        """The web and queue processes: all that still run the command's own program."""
+        root = psutil.Process(self.process.pid)
+        found = []
+        for child in root.children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                found += [child] if child.cmdline() == root.cmdline() else []
+        return found
+
     def wait(self):
         return self.process.wait(PATIENCE)
 

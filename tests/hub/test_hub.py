@@ -25,13 +25,6 @@ def query(home, sql):
         return database.execute(sql).fetchall()
 
 
-def forks(command):
-    """The web and queue processes: all that still run the command's own program."""
-    root = psutil.Process(command.process.pid)
-    children = root.children(recursive=True)
-    return [child for child in children if child.as_dict(["cmdline"])["cmdline"] == root.cmdline()]
-
-
 def test_a_hub_serves_outlasts_kills_and_stops_without_a_trace(tmp_path):
     home, task = tmp_path / "a home", tmp_path / "task.py"
     task.write_text(cast.TASK)
@@ -56,8 +49,8 @@ def test_a_hub_serves_outlasts_kills_and_stops_without_a_trace(tmp_path):
             assert not psutil.Process(command.process.pid).children(), "it uses the hub's workers"
             assert urlopen(f"{running.url}/healthz").status == 200
             until(lambda: len(server.requests) == 5)
-        assert len(forks(running)) > 6
-        for process in [running.process, *forks(running)]:
+        assert len(running.forks()) > 6
+        for process in [running.process, *running.forks()]:
             assert "libtorch" not in Path(f"/proc/{process.pid}/maps").read_text()
         assert query(home, "SELECT status, tokens FROM optimizer_run") == [("cancelled", 240)]
         assert query(home, "SELECT status FROM optimizer_step ORDER BY id") == [("judged",), ("judged",), ("writing",)]
