@@ -118,7 +118,8 @@ ANYWHERE = {
     "sum of a linear layer": Case(task("(self.l(x) / 2).sum(-1)", (3, 2, 17), l="nn.Linear(17, 9)"), [AVERAGE]),
     "attention": Case(
         task(
-            "m = torch.ones(7, 7, device=x.device).triu(1) > 0; (x @ y.mT / 3).masked_fill(m, -torch.inf).softmax(-1) @ z",
+            "m = torch.ones(7, 7, device=x.device).triu(1) > 0; "
+            "(x @ y.mT / 3).masked_fill(m, -torch.inf).softmax(-1) @ z",
             *[(2, 7, 8)] * 3,
         ),
         ["call_fused_attention"],
@@ -132,6 +133,7 @@ ANYWHERE = {
 
 CUDA_ONLY = {
     "split linear layer": Case(task("self.l(x).tanh()", (3, 5, 110), l="nn.Linear(110, 91)"), [SPLIT]),
+    "split layer of many rows": Case(task("self.l(x.T)", (20, 170), l="nn.Linear(20, 9)"), [SPLIT], tolerance=4e-5),
     "split product of transposes": Case(task("x.T @ y.T", (8301, 13), (5, 8301)), [SPLIT], tolerance=4e-5),
     "split attention": Case(
         task("F.scaled_dot_product_attention(x, y, z)", *[(2, 1, 5, 264)] * 3), [SPLIT], tolerance=4e-5
@@ -150,6 +152,9 @@ CUDA_ONLY = {
         ),
         [POOL, HALF, ROWS],
         tolerance=8e-3,
+    ),
+    "half first layer": Case(
+        task("self.c(x)", (2, 3, 23, 18), c="nn.Conv2d(3, 8, (7, 4), (4, 3), 2)"), [HALF], tolerance=8e-3
     ),
     "direct convolution": Case(
         task(

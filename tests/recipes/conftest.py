@@ -4,7 +4,7 @@ import torch
 from apps.memory.recipes import engine, linear_maps
 from kernelhub import runtime
 from tests.recipes import emulation
-from tests.recipes.support import SHIPPED
+from tests.recipes.support import SHIPPED, deep_or_strided
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +29,7 @@ def emulated(monkeypatch, any_size):
         return emulation.cuda(source)
 
     monkeypatch.setattr(runtime, "cuda", build)
-    monkeypatch.setattr(linear_maps, "_drops_low_bits", lambda device, shape, filters, geometry: shape[1] >= 16)
+    monkeypatch.setattr(linear_maps, "_drops_low_bits", deep_or_strided)
     with torch.library._scoped_library("aten", "IMPL") as library:
         for name in ("mm.dtype", "bmm.dtype"):
             library.impl(name, lambda a, b, dtype: a.to(dtype) @ b.to(dtype), "CPU")

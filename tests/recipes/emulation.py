@@ -30,7 +30,8 @@ def cuda(source, flags=()):
         cluster = re.search(rf"__cluster_dims__\((\d+)[^{{]*\b{kernel.name}\(", source)
         entries.append(
             f"void {kernel.name}({declared}, int grid, int block, bool meets) "
-            f"{{ gpu::launch(grid, block, {cluster[1] if cluster else 1}, meets, [=] {{ gpu::{kernel.name}({passed}); }}); }}"
+            f"{{ gpu::launch(grid, block, {cluster[1] if cluster else 1}, meets, "
+            f"[=] {{ gpu::{kernel.name}({passed}); }}); }}"
         )
     library = runtime.cpp(f"{HEADER}\nnamespace gpu {{\n{source}\n}}\n" + "\n".join(entries), FLAGS)
 

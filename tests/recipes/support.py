@@ -52,6 +52,11 @@ def traced(source, language="cpp", **options):
     return replace(program, device="cuda", capability=90) if language == "cuda" and not program.on_gpu else program
 
 
+def deep_or_strided(device, shape, filters, geometry):
+    """Stands for cuDNN's choice of TF32, which small shapes do not get."""
+    return shape[1] >= 16 or max(geometry[0]) > 2
+
+
 def kernel_for(program, slugs):
     recipes = [SHIPPED[slug] for slug in slugs]
     for recipe in engine.in_order(recipes):

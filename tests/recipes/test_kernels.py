@@ -2,7 +2,7 @@ import pytest
 
 from apps.memory.recipes import linear_maps
 from tests.recipes.cases import ANYWHERE, CUDA_ONLY, DIRECT
-from tests.recipes.support import assert_right, kernel_for, traced
+from tests.recipes.support import assert_right, deep_or_strided, kernel_for, traced
 
 ON_A_GPU = ANYWHERE | CUDA_ONLY
 
@@ -26,7 +26,7 @@ def test_an_emulated_cuda_kernel_agrees_with_float64(name, emulated):
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ON_A_GPU)
 def test_a_cuda_kernel_agrees_with_float64(name, any_size, monkeypatch):
-    monkeypatch.setattr(linear_maps, "_drops_low_bits", lambda device, shape, filters, geometry: shape[1] >= 16)
+    monkeypatch.setattr(linear_maps, "_drops_low_bits", deep_or_strided)
     case = ON_A_GPU[name]
     coarse = "Conv" in case.task and DIRECT not in case.recipes  # cuDNN may round either side to TF32.
     check(case._replace(tolerance=3e-3) if coarse else case, traced(case.task, device="cuda:0"))

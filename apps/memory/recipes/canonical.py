@@ -14,7 +14,7 @@ SYNONYMS = {"_softmax": "softmax", "_log_softmax": "log_softmax"}
 
 
 def canonical(node: Node) -> Node:
-    if node.op in IDENTITIES or "dropout" in node.op and (not node["train"] or not node["p"]):
+    if node.op in IDENTITIES or ("dropout" in node.op and (not node["train"] or not node["p"])):
         return node.source if isinstance(node.meta, torch.Tensor) else node
     found = _view(node) or _other(node)
     if found is None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import torch
 
-from apps.memory.recipes.graph import Node, aten, blank, literal
+from apps.memory.recipes.graph import Node, Program, aten, blank, literal
 from apps.memory.recipes.indexing import Index, divisors, unflatten
 from apps.memory.recipes.kernel import Kernel
 from apps.memory.recipes.linear_maps import is_layer, with_bias
@@ -25,7 +25,7 @@ if (spot >= {spots}) return;
 // The last rows overlap those before them, so that none needs a test.
 const Int first = min(Int(({row}) * {rows}), Int({last}));
 float sums[{outputs}][{rows}] = {{}};
-#pragma unroll 1
+#pragma unroll {ahead}
 for (Int channel = 0; channel < {channels}; ++channel) {{
 #pragma unroll {unrolled}
 for (Int at = 0; at < {taps}; ++at) {{
@@ -38,7 +38,7 @@ for (Int o = 0; o < {outputs}; ++o) {{
 }}"""
 
 
-def suits(conv: Node) -> bool:
+def suits(program: Program, conv: Node) -> bool:
     if not is_layer(conv, "convolution") or conv.dtype != torch.float32:
         return False
     channels, taps = conv.source.shape[1] // conv["groups"], math.prod(conv["weight"].shape[2:])
@@ -46,7 +46,9 @@ def suits(conv: Node) -> bool:
         if conv["groups"] > 1 or set(conv["dilation"]) != {1}:
             return False
         taps = math.prod(len(offsets) for offsets in _offsets(conv))
-    shallow = channels <= MOST_CHANNELS or channels * taps <= SUMS
+    # A small filter over more channels gains only if it would have to change its layout for the tensor cores.
+    apart = channels % 8 or sum(node.op == "convolution" for node in program.nodes) == 1
+    shallow = channels <= MOST_CHANNELS or (apart and channels * taps <= SUMS)
     return shallow and channels * taps <= MOST_PRODUCTS and (conv["groups"] == 1 or conv.shape[1] > conv["groups"])
 
 
@@ -132,6 +134,7 @@ def convolution(kernel: Kernel, node: Node, finish: Callable[[Scope, Position, s
         pointer=kernel.reading(node["weight"]),
         last=node.shape[along] - rows,
         unrolled=taps if taps <= UNROLLED_TAPS else windows.shape[-1],
+        ahead=max(1, 4 // taps),  # Keeps several loads in flight.
         threads=THREADS,
         tiles=tiles,
         spots=spots,

@@ -84,6 +84,7 @@ class Kernel:
         self.levels: dict[Node, int] = {}
         self.items = 0  # Rows, or else threads.
         self.pieces: list[str | Scope] = []  # A template's lines, with its scopes among them.
+        self.largest = 0  # Of the indices.
         self.attributes = ""
         self.launch: tuple[int, int] | None = None  # A template's blocks, and threads in each.
 
@@ -163,7 +164,7 @@ class Kernel:
         return self.levels[node]
 
     def costly(self, node: Node) -> bool:
-        if self.holds(node) or node.op == "reduce" and not node["serial"]:
+        if self.holds(node) or (node.op == "reduce" and not node["serial"]):
             return False
         return node.op == "reduce" or operators.costly(node) or any(map(self.costly, node.inputs))
 
@@ -171,8 +172,7 @@ class Kernel:
         """The function, with NAME for its name."""
         pointers = [f"const {STORAGE[node.dtype][0]}* __restrict__ {name}" for node, name in self.reads.items()]
         pointers += [f"{STORAGE[node.dtype][0]}* __restrict__ {name}" for node, (name, _) in self.writes.items()]
-        largest = max(self.items, *(node.numel for node in [*self.reads, *self.writes, *self.levels]))
-        largest = max([largest, *(access.count for access in self.accesses)])
+        largest = max(self.largest, self.items * self.plan.threads, *(x.numel for x in [*self.reads, *self.writes]))
         wide = largest > MAX_NARROW_INDEX or not self.target.packs
         lines = [f"using Int = {'int64_t' if wide else 'int'};", *self._statements()]
         head = f"{self.target.heading(self)} NAME(\n    " + ",\n    ".join(pointers) + ") {"

@@ -9,9 +9,10 @@ import torch
 
 from apps.memory.recipes.graph import Node, Program, aten, blank, foreign
 from apps.memory.recipes.lowering import is_float, norm_affine
-from apps.memory.recipes.primitives import cast, channels_last, order, per_channel, reshape, stored, tidy, wide
+from apps.memory.recipes.primitives import cast, channels_last, order, padded, per_channel, reshape, stored, tidy, wide
 
 GEOMETRY = ("stride", "padding", "dilation", "transposed", "output_padding", "groups")
+FLOPS_PER_ELEMENT = 600  # What tensor cores do in the time that an element takes to move.
 
 
 def is_layer(node: Node, *kinds: str) -> bool:
@@ -84,9 +85,11 @@ def _affine(node: Node, layer: Node, dim: int) -> tuple[Node, Node] | None:
     return aten.call(node.op, zeros + 1, other), zeros
 
 
-def last_channels(conv: Node, x: Node, weight: Node) -> Node:
+def last_channels(program: Program, conv: Node, x: Node, weight: Node) -> Node:
     """The convolution of these operands without its bias, with channels last in all three."""
     geometry = [conv[name] for name in GEOMETRY]
+    if program.on_gpu and 1 < conv["groups"] <= 8 and x.shape[1] >= 8 * conv["groups"] and _spare_compute(conv):
+        weight, geometry[-1] = _ungrouped(weight, conv["groups"]), 1
     shape, layout = conv.shape, channels_last(max(conv.rank, 4))
     if conv.rank == 3:  # PyTorch has no such layout for one dimension.
         x, weight = (reshape(node, [*node.shape[:2], 1, node.shape[2]]) for node in (x, weight))
@@ -97,6 +100,18 @@ def last_channels(conv: Node, x: Node, weight: Node) -> Node:
     operands = x if ready else stored(x, layout), stored(weight, layout), None
     result = foreign(torch.ops.aten.convolution.default, blank(shape, x.dtype, layout), *operands, *geometry)
     return reshape(result, conv.shape)
+
+
+def _spare_compute(conv: Node) -> bool:
+    return flops(conv) * conv["groups"] < FLOPS_PER_ELEMENT * (conv.numel + conv.source.numel)
+
+
+def _ungrouped(weight: Node, groups: int) -> Node:
+    """With zeros between the groups. cuDNN would copy each group's channels out and back."""
+    size = weight.shape[0] // groups
+    pieces = [aten.slice(weight, 0, group * size, (group + 1) * size) for group in range(groups)]
+    width = weight.shape[1]
+    return aten.cat([aten.roll(padded(piece, 1, groups * width), [i * width], [1]) for i, piece in enumerate(pieces)])
 
 
 def rounds_to_tf32(program: Program, conv: Node) -> bool:

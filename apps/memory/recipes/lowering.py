@@ -44,14 +44,14 @@ def absorb(program: Program) -> Program:
 def _read_by_ours(program: Program) -> set[Node]:
     read: set[Node] = set()
     for node in reversed(program.nodes):
-        if _is_ours(node) or node in read and (is_view(node) or is_elementwise(node)):
+        if _is_ours(node) or (node in read and (is_view(node) or is_elementwise(node))):
             read.update(node.inputs)
     return read
 
 
 def _is_ours(node: Node) -> bool:
     claimed = node.own and node.op in ("stored", "mean", *operators.REDUCTIONS)
-    return claimed or computed(node) and not is_view(node)
+    return claimed or (computed(node) and not is_view(node))
 
 
 def _follows_ours(node: Node) -> bool:
@@ -146,7 +146,7 @@ def _pieces(program: Program, x: Node, run: Sequence[int], passes: int) -> Node 
     """`x` as [before, pieces, piece, after], if the run is too long for one loop."""
     before, length, after = extents(x, run)
     if after == 1:
-        few = before < (512 if program.on_gpu else 8) or passes > 1 and program.on_gpu
+        few = before < (512 if program.on_gpu else 8) or (passes > 1 and program.on_gpu)
         target = 8192 if few and length > CACHED_ROW else length
     elif program.on_gpu:
         target = max(32, x.numel // (4 * GPU_THREADS)) if length > 256 and x.numel > 1 << 16 else length

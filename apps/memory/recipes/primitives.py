@@ -94,7 +94,7 @@ def window(x: Node, sizes: Sequence[int], taps: Sequence[int], fill: float, **ge
 
 
 def reduce(kind: str, x: Node, dims: Sequence[int], serial: bool = False) -> Node:
-    """One loop over `dims`, slowest first. They stay, with a size of 1. A `serial` loop is short: one thread runs it."""
+    """One loop over `dims`, slowest first. They stay, with a size of 1. One thread runs a `serial` loop."""
     shape = [1 if dim in dims else size for dim, size in enumerate(x.shape)]
     args = {"self": x, "kind": kind, "dims": tuple(dims), "serial": serial}
     return Node("reduce", args, blank(shape, torch.float32), own=True)
@@ -122,7 +122,7 @@ def is_elementwise(node: Node) -> bool:
         return False
     if node.op == "cat":
         return len(node["tensors"]) <= MAX_JOINED
-    return node.op == "batch_norm" and not node["training"] or operators.pattern(node) is not None
+    return (node.op == "batch_norm" and not node["training"]) or operators.pattern(node) is not None
 
 
 def computed(node: Node) -> bool:
@@ -137,7 +137,7 @@ def base(node: Node) -> Node:
 
 
 def dense_order(meta: torch.Tensor) -> Order:
-    return tidy(sorted(range(meta.dim()), key=lambda dim: -meta.stride(dim)), meta.shape)
+    return tidy(sorted(range(meta.dim()), key=lambda dim: -meta.stride()[dim]), meta.shape)
 
 
 def tidy(layout: Sequence[int], shape: Sequence[int]) -> Order:

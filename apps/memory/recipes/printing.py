@@ -151,7 +151,7 @@ class Printer:
 
     def _readable(self, node: Node) -> str:
         """Our kernels assume a layout. PyTorch does not promise one, so it is asked for, which mostly costs nothing."""
-        if node in self.schedule.buffers or node.op == "stored" and node.source in self.schedule.buffers:
+        if node in self.schedule.buffers or (node.op == "stored" and node.source in self.schedule.buffers):
             return self.name(node)
         layout = order(node)
         if node.constant:

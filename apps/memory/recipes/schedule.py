@@ -58,7 +58,7 @@ class Schedule:
 
     def _worth_storing(self, node: Node) -> bool:
         def ready(other: Node) -> bool:
-            return not computed(other) or other in self.buffers or other in self.offered and _loops(other)
+            return not computed(other) or other in self.buffers or (other in self.offered and _loops(other))
 
         reached = upstream([node], ready)
         if _loops(node) or any(_loops(other) and other.numel >= node.numel for other in reached):
@@ -76,7 +76,7 @@ class Schedule:
         """Make the node a tensor that PyTorch can take."""
         if node.constant or not computed(node) or node in self.buffers:
             return
-        if is_view(node) and (self._in_memory(base(node)) or not node.own and not _copies(node)):
+        if is_view(node) and (self._in_memory(base(node)) or (not node.own and not _copies(node))):
             self.call(node)
         else:
             self.write(node, tuple(range(node.rank)))
@@ -204,7 +204,7 @@ def _has_gaps(node: Node) -> bool:
 
 
 def _copies(view: Node) -> bool:
-    return is_view(view) and (view.op == "reshape" and not view.source.meta.is_contiguous() or _copies(view.source))
+    return is_view(view) and ((view.op == "reshape" and not view.source.meta.is_contiguous()) or _copies(view.source))
 
 
 def _extents(node: Node) -> tuple[int, int, int] | None:
@@ -222,7 +222,8 @@ def _epilogue(root: Node, pending: list[Node]) -> list[Node]:
     """What the root is computed from at its own position."""
 
     def leaves_position(node: Node) -> bool:
-        return node not in pending or node.shape != root.shape or not is_elementwise(node) or node.op == "cat"
+        elsewhere = node not in pending or node.shape != root.shape or node.op == "cat"
+        return elsewhere or not is_elementwise(node) or order(node) != tuple(range(node.rank))
 
     return [node for node in upstream([root], leaves_position) if node.shape == root.shape]
 

@@ -76,6 +76,7 @@ class Scope:
         return self.named[expression]
 
     def text(self, index: Index) -> str:
+        self.kernel.largest = max(self.kernel.largest, index.high - min(index.offset, 0))
         terms = [self._atom(atom) + f" * {factor}" * (factor != 1) for atom, factor in index.terms]
         return " + ".join([*terms, str(index.offset)] if index.offset or not terms else terms).replace("+ -", "- ")
 
@@ -160,7 +161,9 @@ class Scope:
     def _tap(self, node: Node, position: Position, mask: Mask) -> str:
         source, rank = node.source, node.source.rank
         first = 2 * rank - node.rank
-        geometry = zip(position[first:rank], position[rank:], node["stride"], node["dilation"], node["padding"])
+        geometry = zip(
+            position[first:rank], position[rank:], node["stride"], node["dilation"], node["padding"], strict=True
+        )
         moved = [at * stride + tap * dilation + -padding for at, tap, stride, dilation, padding in geometry]
         bounds = tuple(bound for bound in zip(moved, source.shape[first:], strict=True) if not within(*bound))
         value = self.value(source, (*position[:first], *moved), mask + bounds, False)
@@ -234,7 +237,7 @@ class Loop(Scope):
         lanes = math.gcd(parent.kernel.lanes, length) if shared else parent.lanes
         super().__init__(parent.kernel, lanes, parent.count * length, parent)
         self.outer, self.level, self.shared = parent, level, shared
-        self.name = "chunk" if shared else f"{parent.name}_" if isinstance(parent, Loop) else "tap"
+        self.name: str = "chunk" if shared else f"{parent.name}_" if isinstance(parent, Loop) else "tap"
         self.steps = length // lanes if shared else length
         self.position = Index.over(self.name, self.steps)
         if shared:

@@ -147,7 +147,8 @@ class Reader:
         return parameters[position].name if named else f"input{position}"
 
     def call(self, node: torch.fx.Node) -> Any:
-        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), self.values.__getitem__)
+        arguments: Any = torch.fx.map_arg((node.args, node.kwargs), self.values.__getitem__)
+        args, kwargs = arguments
         meta = pytree.tree_map(_meta, node.meta.get("val"))
         if node.target is operator.getitem:
             return canonical(Node("item", {"self": args[0], "index": args[1]}, meta, constant=args[0].constant))
@@ -165,7 +166,7 @@ class Reader:
             raise NoGraph("the result depends on a layout")
         if overload._schema.is_mutable:
             made = self.without_mutation(node, made)
-        if made.op in TRACKING and made[TRACKING[made.op]] and made["running_mean"] or made.op == "add_":
+        if (made.op in TRACKING and made[TRACKING[made.op]] and made["running_mean"]) or made.op == "add_":
             self.effects.append(made := replace(made, constant=False))
             return made
         made = canonical(made)

@@ -69,7 +69,9 @@ for (int gate = 0; gate < GATES; ++gate) sums[gate] = across<8, plus>(sums[gate]
 {cell}
 }}
 #pragma unroll
-for (int item = 0; item < ITEMS; ++item) cluster_store(hidden + ((step + 1) % 2 * ITEMS + item) * WIDTH + unit, part, fresh[item]);
+for (int item = 0; item < ITEMS; ++item) {{
+cluster_store(hidden + ((step + 1) % 2 * ITEMS + item) * WIDTH + unit, part, fresh[item]);
+}}
 cluster_arrive();  // Global memory is touched after this, so that the barrier does not wait for it.
 const Int time = way ? STEPS - 1 - step : step;
 #pragma unroll

@@ -9,4 +9,4 @@ STAGE = Stage.SPECIAL
 def apply(program: Program) -> Program:
     if not program.on_gpu:
         return program
-    return program.rewrite(lambda node: direct.convolve(node) if direct.suits(node) else None)
+    return program.rewrite(lambda node: direct.convolve(node) if direct.suits(program, node) else None)

@@ -16,7 +16,7 @@ def apply(program: Program) -> Program:
         if node.own or not is_elementwise(node):
             return None
         chained = any(is_elementwise(base(source)) for source in node.inputs)
-        slow_alone = node.op == "batch_norm" or not program.on_gpu and operators.costly(node)
+        slow_alone = node.op == "batch_norm" or (not program.on_gpu and operators.costly(node))
         return claim(node) if chained or slow_alone else None
 
     left = absorb(program)

@@ -40,7 +40,7 @@ def rule(node: Node) -> Node | None:
         return None
     if named[1] == "max":
         return cast(over_windows("amax", window(x, sizes, taps, -math.inf, **geometry), count), node.dtype)
-    if node["ceil_mode"] or any(padding) and not node["count_include_pad"]:
+    if node["ceil_mode"] or (any(padding) and not node["count_include_pad"]):
         return None  # The divisor then differs from window to window.
     divisor = node.args.get("divisor_override") or math.prod(taps)
     return cast(over_windows("sum", window(x, sizes, taps, 0.0, **geometry), count) / divisor, node.dtype)

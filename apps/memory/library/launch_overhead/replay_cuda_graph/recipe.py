@@ -3,11 +3,12 @@
 import torch
 
 from apps.memory.recipes.graph import Program, Stage
-from apps.memory.recipes.primitives import is_view
+from apps.memory.recipes.primitives import computed
 from apps.memory.recipes.recurrent import RECURRENT
 
 STAGE = Stage.REPLAY
 COPIED_PER_LAUNCH = 4 << 20  # Copying this many bytes in or out takes about as long as a launch from Python.
+MOVED_PER_LAUNCH = 64 << 20  # Kernels that move more outlast their launches.
 WRAPPER = '''
 def replayed(forward):
     """A graph reads and writes fixed addresses, so inputs are copied in and results are copied out."""
@@ -40,11 +41,17 @@ def apply(program: Program) -> Program:
     nested = any(isinstance(value, list | tuple | dict) for value in program.samples)
     if not program.on_gpu or program.aliasing or nested:
         return program
-    calls = [node for node in program.nodes if not (node.constant or is_view(node) or node.op == "input")]
-    launches = sum(node.source.shape[0] * 100 if node.op in RECURRENT else 1 for node in calls)
-    copied = sum(x.nbytes for x in program.samples if isinstance(x, torch.Tensor)) + sum(
-        x.bytes for x in program.outputs
-    )
-    if program.result is not None and (launches < 3 or copied > launches * COPIED_PER_LAUNCH):
+    if program.result is not None and not waits_for_python(program):
         return program
     return program.wrap("replayed", WRAPPER)
+
+
+def waits_for_python(program: Program) -> bool:
+    calls = [node for node in program.nodes if node.op in ("reduce", "template") or not computed(node)]
+    calls = [node for node in calls if node.inputs and not node.constant]
+    launches = sum(100 if node.op in RECURRENT else 1 for node in calls)
+    moved = sum(
+        x.bytes for node in calls if not computed(node) for x in node.inputs if isinstance(x.meta, torch.Tensor)
+    )
+    copied = sum(x.bytes for x in (*program.inputs, *program.outputs) if isinstance(x.meta, torch.Tensor))
+    return launches >= 2 and copied <= launches * COPIED_PER_LAUNCH and moved <= launches * MOVED_PER_LAUNCH

@@ -1,5 +1,7 @@
 """Keeps activations channels last from one convolution to the next, so that the library transposes nothing."""
 
+from functools import partial
+
 import torch
 
 from apps.memory.recipes import linear_maps
@@ -16,12 +18,12 @@ def apply(program: Program) -> Program:
     coarse = len(single) < len(layers) or any(linear_maps.rounds_to_tf32(program, node) for node in single)
     if program.on_gpu and not coarse:
         return program
-    return program.rewrite(rule, only=layers)
+    return program.rewrite(partial(rule, program), only=layers)
 
 
-def rule(node: Node) -> Node | None:
+def rule(program: Program, node: Node) -> Node | None:
     if node.source.op == "stored" or order(node) == tidy(channels_last(node.rank), node.shape) != tuple(
         range(node.rank)
     ):
         return None
-    return linear_maps.with_bias(linear_maps.last_channels(node, node.source, node["weight"]), node)
+    return linear_maps.with_bias(linear_maps.last_channels(program, node, node.source, node["weight"]), node)

@@ -17,7 +17,7 @@ STAGE = Stage.PRECISION
 # Tensor cores truncate as they accumulate, so the error grows with the length of a sum.
 LONGEST_SUM = 4096
 HEADROOM = 2.0**14  # Puts a row's largest value just under float16's.
-ALIGNMENT = 8
+ALIGNMENT, FEW_ROWS = 8, 160
 # Only their ratios matter, and those are much the same from Ampere on.
 FLOAT_RATE, TENSOR_RATE, BYTE_RATE, LAUNCHES = 45e12, 650e12, 2.7e12, 2e-5
 
@@ -58,7 +58,7 @@ def attention(multiply, node: Node) -> Node | None:
 
 def product(split, relaxed: bool, left: Node, right: Node, final: bool = False) -> Node | None:
     """A `final` product feeds nothing that could magnify its error, so bfloat16 will do, which needs no scales."""
-    if min(left.rank, right.rank) < 2 or right.rank > 2 and left.shape[:-2] != right.shape[:-2]:
+    if min(left.rank, right.rank) < 2 or (right.rank > 2 and left.shape[:-2] != right.shape[:-2]):
         return None
     batch, (depth, columns) = math.prod(right.shape[:-2]), right.shape[-2:]
     rows, shape = left.numel // (batch * depth), [*left.shape[:-1], columns]
@@ -66,9 +66,18 @@ def product(split, relaxed: bool, left: Node, right: Node, final: bool = False) 
     if not worthwhile(batch, rows, columns, depth, sums, [x for x in (left, right) if not x.constant]):
         return None
     dtype = torch.bfloat16 if final and not relaxed else torch.float16
-    a, a_scale = split(left, False, batch, sums, dtype, "h" if relaxed else "lhh")
-    b, b_scale = split(right, True, batch, sums, dtype, "h" if relaxed else "hlh")
-    partials = multiplied(a, permute(b, [0, 2, 1]))
+    if rows <= FEW_ROWS and right.constant and not relaxed and order(left) == tuple(range(left.rank)):
+        # Reading the weights takes longest, so each half is read once: the high one for both halves of the input.
+        a, a_scale = split(left, False, batch, sums, dtype, "lh")
+        b, b_scale = split(right, True, batch, sums, dtype, "lh")
+        (b_low, b_high), (_, a_high) = halved(b), halved(a)
+        stacked = multiplied(reshape(a, [batch * sums, 2 * rows, a.shape[2] // 2]), b_high)
+        low, high = halved(reshape(stacked, [batch * sums, rows, 2 * b.shape[1]]))
+        partials = low + multiplied(a_high, b_low) + high
+    else:
+        a, a_scale = split(left, False, batch, sums, dtype, "h" if relaxed else "lhh")
+        b, b_scale = split(right, True, batch, sums, dtype, "h" if relaxed else "hlh")
+        partials = multiplied(a, b)
     partials = cropped(reshape(partials, [batch, sums, *partials.shape[1:]]), [batch, sums, rows, columns])
     result = reshape(summed(partials), [batch, rows, columns])
     if a_scale and b_scale:
@@ -91,7 +100,7 @@ def operand(
     x = reshape(x, [batch, x.numel // (batch * x.shape[-1]), x.shape[-1]])
     x = permute(x, [0, 2, 1]) if is_right else x
     rows, depth = x.shape[1:]
-    by_rows = x.constant or order(x).index(2) > order(x).index(1)
+    by_rows = x.constant or rows == 1 or order(x).index(2) > order(x).index(1)
     scale = magnitude(x, [2]) if dtype == torch.float16 else None
     x = x * (aten.reciprocal(scale) * HEADROOM) if scale else x
     rows, depth = aligned(rows) if is_right or not by_rows else rows, aligned(-(-depth // sums))
@@ -107,7 +116,12 @@ def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
+def halved(x: Node) -> tuple[Node, Node]:
+    return aten.slice(x, 2, 0, x.shape[2] // 2), aten.slice(x, 2, x.shape[2] // 2, x.shape[2])
+
+
 def multiplied(a: Node, b: Node) -> Node:
+    b = permute(b, [0, 2, 1])
     shape = [*a.shape[:2], b.shape[2]]
     if shape[0] > 1:
         return foreign(torch.ops.aten.bmm.dtype, blank(shape, torch.float32), a, b, torch.float32)
