@@ -1,5 +1,6 @@
 import copy
 import itertools
+from pathlib import Path
 
 import pytest
 import torch
@@ -145,6 +146,14 @@ def test_a_constant_result_is_not_shared_between_calls():
 
 
 @torch.no_grad()
+def test_a_result_that_the_task_copies_has_memory_of_its_own():
+    program = traced(task("y = x * 2 + 1; x.clone(), y, y.clone()", (3, 4)))
+    x = torch.randn(3, 4)
+    results = models(program, kernel_for(program, [CHAIN]))[0][1](x)
+    assert len({each.data_ptr() for each in (x, *results)}) == 4
+
+
+@torch.no_grad()
 def test_the_cpu_functions_hold_from_the_smallest_floats_to_infinity():
     names = ["exp", "expm1", "log", "log1p", "tanh", "erf", "sigmoid", "relu", "half", "bfloat16"]
     sizes = torch.cat(
@@ -167,3 +176,12 @@ def test_a_replayed_graph_reads_new_inputs_and_keeps_old_results():
     model, new = models(program, kernel_for(program, [CHAIN, "replay_cuda_graph"]))[0]
     inputs = [torch.randn(4, 6, device="cuda") for _ in range(3)]
     assert error([new(x, 0.5) for x in inputs], [model(x, 0.5) for x in inputs]) < 1e-5
+
+
+def test_the_recipe_in_the_docs_works():
+    page = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text()
+    program = traced(task("torch.lerp(x, y, 0.3).relu()", (3, 5), (5,)))
+    source = engine.kernel_file(program, [Recipe("lerp", page.split("```python\n")[1].split("```")[0])])
+    assert source.count("    kernels.") == 1
+    assert_right(program, source)
+    assert all(f"`{slug}`" in page for slug in SHIPPED)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from apps.memory.recipes.graph import Node, Order, Program, aten, upstream
+from apps.memory.recipes.graph import Node, Order, Program, upstream
 from apps.memory.recipes.kernel import Kernel, Plan, Target, parts
 from apps.memory.recipes.lowering import extents
 from apps.memory.recipes.operators import representable
@@ -85,9 +85,6 @@ class Schedule:
         return not computed(node) or node in self.buffers
 
     def result(self, node: Node, layout: Order) -> Node:
-        if node.constant:  # The caller may write to what it is given.
-            self.call(copy := replace(aten.clone(node), constant=False))
-            return copy
         if computed(node) and not self._in_memory(base(node)) and node not in self.buffers:
             self.write(node, layout)
         elif representable(node) and (self.layout(node) != layout or _has_gaps(node)):

@@ -18,8 +18,8 @@ from apps.benchmarks.judge import loading
 from apps.benchmarks.judge.verdict import Job, Mode
 from apps.memory.recipes import recurrent
 from apps.memory.recipes.canonical import canonical
-from apps.memory.recipes.graph import Node, Program, aten, bind, literal, nodes_in, substitute, upstream
-from apps.memory.recipes.primitives import dense_order
+from apps.memory.recipes.graph import Node, Order, Program, aten, bind, literal, nodes_in, substitute, upstream
+from apps.memory.recipes.primitives import base, dense_order
 
 MAX_LITERAL = 4096
 PLAIN = (bool, int, float, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format)
@@ -97,6 +97,8 @@ class Reader:
         self.positions = {node: position for position, node in enumerate(exported.graph.nodes)}
         self.specs = {spec.arg.name: spec for spec in exported.graph_signature.input_specs}
         self.inputs: list[Node] = []
+        self.layouts: list[Order] = []
+        self.owners: dict[Node, torch.fx.Node] = {}
 
     def read(self) -> Program:
         *body, output = self.exported.graph.nodes
@@ -106,18 +108,27 @@ class Reader:
         for spec, node in zip(self.exported.graph_signature.output_specs, output.args[0], strict=True):
             if spec.kind != OutputKind.USER_OUTPUT:
                 raise Mutates(f"{spec.target} is overwritten")
-            results.append(self.values[node] if isinstance(node, torch.fx.Node) else node)
+            results.append(self.returned(node) if isinstance(node, torch.fx.Node) else node)
         result = pytree.tree_unflatten(results, self.exported.call_spec.out_spec)
         if repr(substitute(result, lambda node: node)) != repr(result):
             raise NoGraph("the result is not made of tuples, lists and dicts")
-        self.check_effects(outputs := nodes_in(result))
-        shares = (self.base(node) for node in output.args[0] if isinstance(node, torch.fx.Node))
+        self.check_effects(nodes_in(result))
+        shares = (self.origin(node) for node in output.args[0] if isinstance(node, torch.fx.Node))
         if any(node.op == "placeholder" and isinstance(node.meta["val"], torch.Tensor) for node in shares):
             raise Mutates("a result shares memory with an input")
-        layouts = tuple(dense_order(node.meta["val"]) for node in output.args[0] if self.values.get(node) in outputs)
-        return replace(
-            self.program, inputs=tuple(self.inputs), result=result, layouts=layouts, effects=tuple(self.effects)
-        )
+        inputs, layouts, effects = tuple(self.inputs), tuple(self.layouts), tuple(self.effects)
+        return replace(self.program, inputs=inputs, result=result, layouts=layouts, effects=effects)
+
+    def returned(self, node: torch.fx.Node) -> Any:
+        """Copies were dropped on the way in. A result gets its own back, unless nothing else has its memory."""
+        value = self.values[node]
+        if not isinstance(value, Node):
+            return value
+        self.layouts.append(dense_order(node.meta["val"]))
+        first = self.owners.setdefault(base(value), self.origin(node))
+        if value.constant or base(value).op == "input" or first is not self.origin(node):
+            return replace(aten.clone(value), own=False, constant=False)
+        return value
 
     def check_effects(self, outputs: list[Node]) -> None:
         """Nothing else may read a buffer that is updated, since nodes keep no order."""
@@ -159,6 +170,8 @@ class Reader:
             return None
         if any(isinstance(size, torch.SymInt | torch.SymFloat | torch.SymBool) for size in pytree.tree_leaves(meta)):
             raise NoGraph("a value depends on the data")
+        if _elsewhere(node.meta.get("val"), self.program.job.device):
+            raise NoGraph("the task uses two devices")
         arguments = substitute(bind(overload, args, dict(kwargs)), lambda node: node)
         constant = all(source.constant for source in nodes_in(arguments))
         made = Node(overload._opname, arguments, meta, overload, constant=constant)
@@ -184,10 +197,10 @@ class Reader:
         if made.op == "detach_":
             return aten.alias(made.source)
         pure = getattr(getattr(torch.ops.aten, made.op.removesuffix("_"), None), made.overload._overloadname, None)
-        base = self.base(target)
-        watchers = {user for other in self.sharing(base, node) for user in other.users}
+        origin = self.origin(target)
+        watchers = {user for other in self.sharing(origin, node) for user in other.users}
         seen_later = any(self.positions[user] > self.positions[node] for user in watchers)
-        if pure is None or pure._schema.is_mutable or base.op == "placeholder" or seen_later:
+        if pure is None or pure._schema.is_mutable or origin.op == "placeholder" or seen_later:
             raise Mutates(made.op)
         if {argument.name for argument in pure._schema.arguments} != made.args.keys():
             raise Mutates(made.op)
@@ -195,10 +208,10 @@ class Reader:
             raise Mutates(made.op)  # The ordinary call would promote the result.
         return replace(made, op=pure._opname, overload=pure)
 
-    def base(self, node: torch.fx.Node) -> torch.fx.Node:
+    def origin(self, node: torch.fx.Node) -> torch.fx.Node:
         """The first node that has this one's memory."""
         sources = [source for source in node.all_input_nodes if _storages(source) & _storages(node)]
-        return self.base(sources[0]) if sources else node
+        return self.origin(sources[0]) if sources else node
 
     def sharing(self, base: torch.fx.Node, before: torch.fx.Node) -> list[torch.fx.Node]:
         users = [u for u in base.users if _storages(u) & _storages(base) and self.positions[u] < self.positions[before]]
@@ -208,6 +221,10 @@ class Reader:
 def _storages(node: torch.fx.Node) -> set[int]:
     values = pytree.tree_leaves(node.meta.get("val"))
     return {value.untyped_storage()._cdata for value in values if isinstance(value, torch.Tensor)}
+
+
+def _elsewhere(value: Any, device: str) -> bool:
+    return isinstance(value, torch.Tensor) and value.dim() > 0 and value.device.type != torch.device(device).type
 
 
 def _has(model: Any, path: str) -> bool:
