@@ -1,6 +1,8 @@
 import threading
 import time
 
+import psutil
+
 from apps.benchmarks.judge.gate import Gate
 from apps.benchmarks.judge.verdict import Job
 from tests.judge.files import kernel, task
@@ -27,11 +29,15 @@ def test_a_kernel_that_is_still_building_does_not_hold_up_another_verdict(judge)
     building = kernel(
         "return x", top="import os, time\nopen('started', 'w')\nwhile not os.path.exists('go'): time.sleep(0.01)"
     )
-    verdicts = []
-    (slow := threading.Thread(target=lambda: verdicts.append(judge.evaluate(Job(task(), building))))).start()
+    verdicts, middling = [], task(inputs=f"[torch.zeros({psutil.virtual_memory().total // 1500}) + torch.rand(1)]")
+    (slow := threading.Thread(target=lambda: verdicts.append(judge.evaluate(Job(middling, building))))).start()
     while not (started := list(judge.folder.glob("scratch/*/*/started"))):
         time.sleep(0.01)
+    gate = Gate(judge.folder, "cpu")
+    gate.take_memory(alone=True)
+    gate.clock.release()
     verdicts.append(judge.evaluate(Job(task(), kernel())))
+    gate.memory.release()
     started[0].with_name("go").touch()
     slow.join()
     assert [verdict.verdict for verdict in verdicts] == ["correct", "rejected"]

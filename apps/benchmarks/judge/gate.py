@@ -12,22 +12,24 @@ class FairLock:
     def __init__(self, path: Path) -> None:
         self._lock = path.open("a")
         self._turnstile = path.with_name(f"{path.name}.turnstile").open("a")
-        self.is_exclusive = False
+        self.is_exclusive = self.is_held = False
 
     def share(self) -> None:
         fcntl.flock(self._turnstile, fcntl.LOCK_SH)
         fcntl.flock(self._lock, fcntl.LOCK_SH)
         fcntl.flock(self._turnstile, fcntl.LOCK_UN)
-        self.is_exclusive = False
+        self.is_exclusive, self.is_held = False, True
 
     def take(self) -> None:
         self.release()
         fcntl.flock(self._turnstile, fcntl.LOCK_EX)
         fcntl.flock(self._lock, fcntl.LOCK_EX)
-        self.is_exclusive = True
+        self.is_exclusive = self.is_held = True
 
     def release(self) -> None:
         fcntl.flock(self._lock, fcntl.LOCK_UN)
+        fcntl.flock(self._turnstile, fcntl.LOCK_UN)
+        self.is_exclusive = self.is_held = False
 
     def is_wanted(self) -> bool:
         if self.is_exclusive:
@@ -41,20 +43,21 @@ class FairLock:
 
 
 class Gate:
-    """Timing takes the clock, and other verdicts pause meanwhile. A large task takes the memory until its end."""
+    """Timing takes the clock, and other verdicts pause meanwhile.
+
+    A large task takes the memory until its end, a middling one shares it, and a small one does without.
+    """
 
     def __init__(self, folder: Path, device: str) -> None:
         (folder / "locks").mkdir(exist_ok=True)
         self.memory = FairLock(folder / "locks" / f"{device}.memory")
         self.clock = FairLock(folder / "locks" / f"{device}.clock")
-        self.memory.share()
         self.clock.share()
 
-    def take_memory(self) -> None:
-        if not self.memory.is_exclusive:
-            self.clock.release()
-            self.memory.take()
-            self.clock.share()
+    def take_memory(self, *, alone: bool) -> None:
+        self.clock.release()
+        self.memory.take() if alone else self.memory.share()
+        self.clock.share()
 
     def give_way(self) -> None:
         self.clock.release()

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import os
+import signal
 import socket
 import sys
 from collections import deque
@@ -15,7 +16,7 @@ from msgspec import Struct
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
-from apps.benchmarks.judge import allocator, exact, layout, loading, profiler, source, wire
+from apps.benchmarks.judge import allocator, exact, layout, loading, profiler, sandbox, source, wire
 from apps.benchmarks.judge.layout import Count, Layout
 from apps.benchmarks.judge.verdict import Job, KernelTime, Precision
 
@@ -30,6 +31,8 @@ class Called(Struct, array_like=True):
 def serve(channel: socket.socket, device: str) -> None:
     sys.argv = ["kernel"]
     guest = Guest(device)
+    channel.recv(1, socket.MSG_PEEK)  # By its first request, the arbiter has become this process's parent.
+    sandbox.libc.prctl(sandbox.PR_SET_PDEATHSIG, signal.SIGKILL)
     while True:
         request, arguments = wire.receive(channel, tuple[str, dict[str, Any]])
         try:

@@ -12,7 +12,7 @@ import msgspec
 import torch
 
 from apps.benchmarks.judge import compare, devices, layout, probes
-from apps.benchmarks.judge.faults import Rejected, TaskError
+from apps.benchmarks.judge.faults import Fault, Rejected, TaskError
 from apps.benchmarks.judge.guest import Called
 from apps.benchmarks.judge.layout import Layout
 from apps.benchmarks.judge.party import Host, Party
@@ -37,10 +37,20 @@ class Side:
         self.party.send("load", seconds=job.build_timeout, job=job, role=role)
         self.weights: tuple[int, float] | None = None
         self.calls = 0
+        self._failure: Fault | None = None
+
+    def finish_loading(self) -> None:
+        """A failure is raised at the next request."""
+        if self.party.deadline and not self._failure:
+            try:
+                self.party.receive()
+            except Fault as failure:
+                self._failure = failure
 
     def ask(self, request: str, answer: Any = None, **arguments: Any) -> Any:
-        if self.party.deadline:
-            self.party.receive()
+        self.finish_loading()
+        if self._failure:
+            raise self._failure
         seconds = self.call_seconds() if request == "call" else self.job.build_timeout
         return self.party.ask(request, answer, seconds=seconds, **arguments)
 

@@ -17,11 +17,10 @@ from apps.benchmarks.judge.guest import Called
 from apps.benchmarks.judge.layout import Block, Layout
 from apps.benchmarks.judge.pair import Pair, Result, Side
 from apps.benchmarks.judge.probes import Kind, Probe
-from apps.benchmarks.judge.sandbox import libc
 from apps.benchmarks.judge.verdict import Facts, Timing
 
 FEWEST_CALLS, MOST_CALLS = 20, 200
-EXTRA_SECONDS = 1.5  # Spent on more calls, while the interval is wide or the clocks disagree.
+EXTRA_SECONDS = 1.2  # More calls are begun for this long, while the interval is wide or the clocks disagree.
 WANTED_INTERVAL = 0.03
 KEPT_BYTES, KEPT_RESULTS = 1 << 29, 8
 BATCH_MS, LARGEST_BATCH, BATCHES, CHECKED_IN_BATCH = 5.0, 24, 3, 6
@@ -42,6 +41,7 @@ class Stopwatch:
         self.offset = secrets.randbits(30)
         self.delays: list[float] = []
         self.rounds = 0
+        self.cores: list[int] = []
 
     def warm_up(self) -> None:
         """Calls that are checked but not timed. Their results all stay alive, to show a kernel that reuses memory."""
@@ -56,8 +56,8 @@ class Stopwatch:
     def run(self) -> Timing:
         """The caller has the device to itself."""
         self._settle()
-        with self._on_one_core():
-            readings = [self._round() for _ in range(FEWEST_CALLS)]
+        with self._on_own_cores():
+            readings = self._rounds()
             deadline = time.monotonic() + EXTRA_SECONDS
             while True:
                 ours, theirs = [reading for reading, _ in readings], [reading for _, reading in readings]
@@ -65,7 +65,7 @@ class Stopwatch:
                 is_sharp = found.agreed and found.high - found.low < WANTED_INTERVAL * found.low
                 if is_sharp or len(readings) >= MOST_CALLS or time.monotonic() > deadline:
                     break
-                readings += [self._round() for _ in range(4)]
+                readings += self._rounds()
             if self.pair.host.gpu and statistics.median(self.delays) > BUSY_SECONDS:
                 self._blame()
             found = estimate(ours, theirs, self._sustained(found) if self.check else 0.0)
@@ -183,17 +183,29 @@ class Stopwatch:
             raise Rejected(f"The kernel passed at first, but not when it was called again. {fault}") from fault
 
     @contextmanager
-    def _on_one_core(self) -> Iterator[None]:
-        """Cores differ, and a model that is bound by its launches would show that. The arbiter keeps off it."""
-        cores, core = os.sched_getaffinity(0), {libc.sched_getcpu()}
-        if self.pair.host.gpu and len(cores) > 1:
-            os.sched_setaffinity(0, cores - core)
-            for side in (self.pair.kernel, self.pair.reference):
-                os.sched_setaffinity(side.party.pid, core)
+    def _on_own_cores(self) -> Iterator[None]:
+        """On a GPU each side gets a core, whose caches then stay warm. The arbiter keeps off both."""
+        cores = os.sched_getaffinity(0)
+        if self.pair.host.gpu and len(cores) > 2:
+            self.cores = secrets.SystemRandom().sample(sorted(cores), 2)
+            os.sched_setaffinity(0, cores - set(self.cores))
         try:
             yield
         finally:
             os.sched_setaffinity(0, cores)
+
+    def _swap_cores(self) -> None:
+        """Cores differ, and a model that is bound by its launches would show that."""
+        self.cores.reverse()
+        for side, core in zip((self.pair.kernel, self.pair.reference), self.cores, strict=False):
+            os.sched_setaffinity(side.party.pid, {core})
+
+    def _rounds(self) -> list[tuple[Reading, Reading]]:
+        readings = []
+        for _ in range(2):
+            self._swap_cores()
+            readings += [self._round() for _ in range(FEWEST_CALLS // 2)]
+        return readings
 
     def _is_quiet(self) -> bool:
         delays = []

@@ -46,7 +46,8 @@ class Trial:
     def _attempt_alone(self) -> None:
         self.host.dismiss()
         torch.cuda.empty_cache()
-        self.host.gate.take_memory()
+        if not self.host.gate.memory.is_exclusive:
+            self.host.gate.take_memory(alone=True)
         try:
             self._attempt(frugal=True)
         except Crowded as crowded:

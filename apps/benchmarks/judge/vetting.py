@@ -14,9 +14,9 @@ from apps.benchmarks.judge.verdict import Facts, Mode, Precision, TensorInfo
 Sample = dict[str, torch.Tensor]
 SAMPLE_SIZE = 1 << 16
 # Parts of the device's memory that a task's inputs, weights and outputs may take: at all, without giving memory back
-# between calls, and beside other verdicts. Each is held about six times over, twice of that in float64.
+# between calls, beside other verdicts, and beside any. Each is held about six times over.
 LARGEST = {"cuda": 1 / 4, "cpu": 1 / 8}
-ROOMY, SOCIABLE = 1 / 6.2, 1 / 24
+ROOMY, SOCIABLE, NEGLIGIBLE = 1 / 6.2, 1 / 24, 1 / 400
 
 
 def sample(tensor: torch.Tensor) -> torch.Tensor:
@@ -82,9 +82,11 @@ def _make_room(pair: Pair, size: int) -> None:
     memory = pair.info.memory
     if size > (limit := memory * LARGEST[pair.info.kind]):
         raise TaskError(f"The task's tensors take {usage.size(size)}; the limit on this device is {usage.size(limit)}.")
-    if size > memory * SOCIABLE and not pair.host.gate.memory.is_exclusive:
+    gate, alone = pair.host.gate, size > memory * SOCIABLE
+    if size > memory * NEGLIGIBLE and not (gate.memory.is_exclusive if alone else gate.memory.is_held):
         pair.reference.trim(results=True)
-        pair.host.pause(pair.host.gate.take_memory)
+        pair.kernel.finish_loading()  # Nobody should wait for memory while a compiler runs.
+        pair.host.pause(lambda: gate.take_memory(alone=alone))
     pair.frugal |= pair.info.kind == "cuda" and size > memory * ROOMY
 
 
