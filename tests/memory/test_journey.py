@@ -1,6 +1,7 @@
 """One person's win becomes another's prompt: Chromium, a real `kernelhub up`, and a scripted LLM."""
 
 import json
+import re
 
 from playwright.sync_api import expect
 
@@ -9,9 +10,9 @@ from tests.hub.process import PATIENCE, hub
 from tests.optimizer.llm_server import LlmServer, reply
 from tests.web.browser import chromium, join, watched  # noqa: F401
 
-TITLE = "Multiply instead of adding repeatedly"
-WORDING = {"title": TITLE, "when": "A loop adds one tensor many times.", "steps": ["Replace it with a product."]}
-GUIDANCE = "Keep the count of additions in a constant."
+TITLE = "Do not repeat work on an unchanged tensor"
+WORDING = {"title": TITLE, "when": "A loop recomputes one result.", "steps": ["Compute it fewer times."]}
+GUIDANCE = "Keep the count of repeats in a constant."
 
 
 def invite(admin, url, page, name):
@@ -33,7 +34,7 @@ def start_run(page, url, **options):
     cpu = next(
         item["id"] for item in page.request.get(f"{url}/api/v1/devices/").json()["results"] if item["kind"] == "cpu"
     )
-    task = post(page, f"{url}/api/v1/tasks/", name="Repeated sum", source=cast.TASK)
+    task = post(page, f"{url}/api/v1/tasks/", name="Repeated work", source=cast.TASK)
     run = post(page, f"{url}/api/v1/runs/", task=task["id"], device=cpu, recipes=False, max_steps=1, **options)
     page.goto(f"{url}/runs/{run['id']}/")
 
@@ -47,7 +48,7 @@ def next_prompt(page, url):
 
 def test_a_win_is_proposed_promoted_into_another_users_prompt_and_retired(chromium, tmp_path):  # noqa: F811
     with (
-        LlmServer(reply(cast.kernel("x * 128"), strategy="new"), json.dumps(WORDING)) as llm,
+        LlmServer(reply(cast.GOOD, strategy="new"), json.dumps(WORDING)) as llm,
         hub(tmp_path / "home", environment=llm.environment) as running,
         watched(chromium) as reviewer,
         watched(chromium) as author,
@@ -59,12 +60,13 @@ def test_a_win_is_proposed_promoted_into_another_users_prompt_and_retired(chromi
         invite(reviewer, url, other, "other")
 
         start_run(author, url)
-        expect(author.get_by_text(f"Proposed for review: {TITLE}")).to_be_visible(timeout=PATIENCE * 1000)
+        expect(author.locator("h1 .badge")).to_have_text(re.compile("finished|failed"), timeout=PATIENCE * 1000)
+        expect(author.locator("main")).to_contain_text(f"Proposed for review: {TITLE}")
         assert TITLE not in next_prompt(other, url)
 
         reviewer.goto(f"{url}/memory/review/")
         reviewer.get_by_role("link", name=TITLE).click()
-        expect(reviewer.locator(".diff .added", has_text="x * 128")).to_be_visible()
+        expect(reviewer.locator(".diff .added", has_text="class ModelNew")).to_be_visible()
         reviewer.evaluate("window.neverReloaded = true")
         reviewer.get_by_label("Annotation").fill("The same holds for any constant count.")
         reviewer.get_by_role("button", name="Annotate").click()
