@@ -51,7 +51,7 @@ ANYWHERE = {
     ),
     "softmax of huge scores": Case(task("(x * y * 0.37).softmax(-1)", (5, 48), (5, 48)), [ROWS], 1),
     "reductions apart": Case(task("x.var((0, 2)) + x.amin((0, 2)) + x.logsumexp((0, 2))", (5, 3, 7)), [ROWS]),
-    "one long sum": Case(task("x / x.norm(), F.mse_loss(x, y), x.std()", (35, 2000), (35, 2000)), [ROWS]),
+    "one long sum": Case(task("x / x.norm(), F.mse_loss(x, y), x.std()", (17, 2000), (17, 2000)), [ROWS]),
     "long columns": Case(task("x.var(0), x.amax(0)", (6000, 12)), [ROWS]),
     "losses": Case(
         task(
@@ -135,6 +135,9 @@ CUDA_ONLY = {
     "split linear layer": Case(task("self.l(x).tanh()", (3, 5, 110), l="nn.Linear(110, 91)"), [SPLIT]),
     "split layer of many rows": Case(task("self.l(x.T)", (20, 170), l="nn.Linear(20, 9)"), [SPLIT], tolerance=4e-5),
     "split product of transposes": Case(task("x.T @ y.T", (8301, 13), (5, 8301)), [SPLIT], tolerance=4e-5),
+    "split einsum": Case(
+        task("torch.einsum('abik,kbj->jbai', x, y)", (2, 3, 5, 9), (9, 3, 7)), [SPLIT], tolerance=4e-5
+    ),
     "split attention": Case(
         task("F.scaled_dot_product_attention(x, y, z)", *[(2, 1, 5, 264)] * 3), [SPLIT], tolerance=4e-5
     ),

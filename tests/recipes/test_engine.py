@@ -77,10 +77,9 @@ def test_relaxed_precision_takes_one_product(emulated):
         task("x[1:], x * 2 + 1", (3, 4)),
         task("x * 2 + 1 if x.sum() > 0 else x * 3", (3, 4)),
         task("x * 2 + torch.rand_like(x)", (3, 4)),
-        task("self.h = self.h * 2 + x; self.h + 1", (3, 4), h="torch.ones(3, 4)"),
-        task("self.h.add_(1); x * self.h + 1", (3, 4), h="nn.Buffer(torch.ones(3, 4))"),
+        task("self.h = x * 2 if self.h is None else self.h + x; self.h + 1", (3, 4), h="None"),
     ],
-    ids=["writes its input", "returns a view", "branches on data", "is random", "keeps state", "reads what it updates"],
+    ids=["writes its input", "returns a view", "branches on data", "is random", "keeps new state"],
 )
 def test_a_task_with_no_graph_gets_only_the_recipes_that_need_none(source):
     assert matches(traced(source)) == {"compile_remainder"}
@@ -103,6 +102,23 @@ def test_running_statistics_are_updated_in_train_mode():
         torch.testing.assert_close(new(x.clone()), model(x))
     assert new.prepared
     torch.testing.assert_close(new.state_dict(), model.state_dict())
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "old = self.a * 3; self.a = (self.a * 2 + x).tanh(); old + self.a",
+        "self.b.add_(1); x * self.b + 1",
+        "y = self.b.clone(); self.b.copy_(self.a); self.a.copy_(y); y, (x + self.a).relu()",
+    ],
+)
+@torch.no_grad()
+def test_state_is_carried_from_call_to_call(body):
+    program = traced(task(body, (3, 4), a="torch.randn(3, 4)", b="nn.Buffer(torch.randn(3, 4))"))
+    model, new = models(program, kernel_for(program, [CHAIN]))[0]
+    inputs = [torch.randn(3, 4) for _ in range(3)]
+    torch.testing.assert_close([new(x) for x in inputs], [model(x) for x in inputs])
+    assert new.prepared
 
 
 @pytest.mark.parametrize(

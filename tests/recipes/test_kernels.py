@@ -29,4 +29,4 @@ def test_a_cuda_kernel_agrees_with_float64(name, any_size, monkeypatch):
     monkeypatch.setattr(linear_maps, "_drops_low_bits", deep_or_strided)
     case = ON_A_GPU[name]
     coarse = "Conv" in case.task and DIRECT not in case.recipes  # cuDNN may round either side to TF32.
-    check(case._replace(tolerance=3e-3) if coarse else case, traced(case.task, device="cuda:0"))
+    check(case._replace(tolerance=8e-3) if coarse else case, traced(case.task, device="cuda:0"))

@@ -55,6 +55,8 @@ def _library(node: Node) -> Node:
 def _other(node: Node) -> Node | None:
     if node.op in CASTS:  # A program has one device.
         return node.source if node.source.dtype == node.dtype else aten._to_copy(node.source, dtype=node.dtype)
+    if node.op == "copy" and (node["src"].shape, node["src"].dtype) == (node.shape, node.dtype):
+        return node["src"]
     if node.op in SYNONYMS and not node["half_to_float"]:
         return aten.call(SYNONYMS[node.op], node.source, node["dim"])
     if node.op in CONVOLUTIONS and node.source.rank == node["weight"].rank:

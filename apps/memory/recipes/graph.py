@@ -29,7 +29,7 @@ class Stage(IntEnum):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
-    op: str  # An ATen name, or input, weight, literal, item, stored, reduce, window, binade or template.
+    op: str  # An ATen name, or one of ours from `tracing` or `primitives`.
     args: dict[str, Any]  # By the names in the operator's schema, defaults included.
     meta: Any  # A tensor on the meta device, or a tuple of them.
     overload: Any = None

@@ -92,9 +92,12 @@ class Printer:
 
     def call(self, node: Node) -> str:
         match node.op:
-            case "weight":
-                path = node["path"]
-                return f"model.{path}" if _plain(path) else f"operator.attrgetter({path!r})(model)"
+            case "weight":  # A tensor that is a plain attribute does not move with its module.
+                return _attribute("model", node["path"]) + ".to(device)" * node["movable"]
+            case "state":
+                return f"{_attribute('w.model', node['path'])}.to(device)"
+            case "update":
+                return f"{_attribute('w.model', node['path'])}.copy_({self.text(node.source)})"
             case "literal":
                 return f"torch.tensor({self.text(node['values'])}, dtype={node.dtype}, device=device)"
             case "item":
@@ -171,7 +174,7 @@ class Printer:
         return [
             *self._freeing(steps, " ".join(kept)),
             "return types.SimpleNamespace(",
-            *(f"    {item}," for item in ["device=device", *kept]),
+            *(f"    {item}," for item in ["device=device", *["model=model"] * self.program.aliasing, *kept]),
             ")",
         ]
 
@@ -180,8 +183,9 @@ def _conformed(node: Node, layout: Order) -> Node:
     return stored(aten.clone(node) if node.meta.storage_offset() else node, layout)
 
 
-def _plain(path: str) -> bool:
-    return all(part.isidentifier() and not keyword.iskeyword(part) for part in path.split("."))
+def _attribute(owner: str, path: str) -> str:
+    plain = all(part.isidentifier() and not keyword.iskeyword(part) for part in path.split("."))
+    return f"{owner}.{path}" if plain else f"operator.attrgetter({path!r})({owner})"
 
 
 def _operation(node: Node) -> str:
@@ -195,7 +199,7 @@ def _headline(operations: list[str]) -> list[str]:
 
 
 def _label(node: Node) -> str:
-    if node.op in ("input", "weight"):
+    if node.op in ("input", "weight", "state"):
         return node.args.get("name") or node["path"]
     return _label(node.source) if node.op in (*UNTOLD, "contiguous", "clone") else _operation(node)
 

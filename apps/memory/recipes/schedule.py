@@ -38,13 +38,17 @@ class Schedule:
         for node in program.nodes:
             if node.op == "stored":
                 self.place(node)
-            elif not (node.constant or computed(node)):
+            elif not (node.constant or computed(node) or node.op == "update"):
                 self.call(node)
         pairs = list(zip(program.outputs, program.layouts, strict=True))
         position = {node: number for number, node in enumerate(program.nodes)}
         self.results = {
             node: self.result(node, layout) for node, layout in sorted(pairs, key=lambda p: -position[p[0]])
         }
+        updates = [node for node in program.effects if node.op == "update"]
+        for update in updates:
+            self.provide(update.source)
+        self.steps += updates
 
     def holds(self, node: Node) -> bool:
         if not computed(node) or node in self.buffers:

@@ -59,9 +59,11 @@ def _instantiate(task: ModuleType, job: Job) -> tuple[torch.nn.Module, list[Any]
             inputs = [x.to(job.device) if isinstance(x, torch.Tensor) else x for x in task.get_inputs()]
         with suppress(Exception):
             model = task.Model(*getattr(task, "get_init_inputs", list)()).train(job.mode == Mode.TRAIN)
-    # Export takes fake parameters and buffers, but no other fake attribute.
-    if model is None or any(isinstance(x, torch.Tensor) for module in model.modules() for x in vars(module).values()):
+    if model is None:
         model = loading.instantiate(task, task.Model, job.device, job.mode)
+    for module in model.modules():  # Export follows the updates of buffers, but not those of other attributes.
+        for name in [name for name, value in vars(module).items() if isinstance(value, torch.Tensor)]:
+            module.register_buffer(name, vars(module).pop(name), persistent=False)
     return model, loading.inputs(task, job.device) if inputs is None else inputs
 
 
@@ -96,6 +98,7 @@ class Reader:
         self.effects: list[Node] = []
         self.positions = {node: position for position, node in enumerate(exported.graph.nodes)}
         self.specs = {spec.arg.name: spec for spec in exported.graph_signature.input_specs}
+        self.state = set(exported.graph_signature.buffers_to_mutate.values())
         self.inputs: list[Node] = []
         self.layouts: list[Order] = []
         self.owners: dict[Node, torch.fx.Node] = {}
@@ -106,27 +109,31 @@ class Reader:
             self.values[node] = self.placeholder(node) if node.op == "placeholder" else self.call(node)
         results = []
         for spec, node in zip(self.exported.graph_signature.output_specs, output.args[0], strict=True):
-            if spec.kind != OutputKind.USER_OUTPUT:
+            if spec.kind == OutputKind.BUFFER_MUTATION:
+                self.effects.append(_update(str(spec.target), self.values[node]))
+            elif spec.kind == OutputKind.USER_OUTPUT:
+                results.append(self.returned(node) if isinstance(node, torch.fx.Node) else node)
+            else:
                 raise Mutates(f"{spec.target} is overwritten")
-            results.append(self.returned(node) if isinstance(node, torch.fx.Node) else node)
         result = pytree.tree_unflatten(results, self.exported.call_spec.out_spec)
         if repr(substitute(result, lambda node: node)) != repr(result):
             raise NoGraph("the result is not made of tuples, lists and dicts")
         self.check_effects(nodes_in(result))
-        shares = (self.origin(node) for node in output.args[0] if isinstance(node, torch.fx.Node))
-        if any(node.op == "placeholder" and isinstance(node.meta["val"], torch.Tensor) for node in shares):
-            raise Mutates("a result shares memory with an input")
         inputs, layouts, effects = tuple(self.inputs), tuple(self.layouts), tuple(self.effects)
-        return replace(self.program, inputs=inputs, result=result, layouts=layouts, effects=effects)
+        return replace(
+            self.program, inputs=inputs, result=result, layouts=layouts, effects=effects, aliasing=bool(self.state)
+        )
 
     def returned(self, node: torch.fx.Node) -> Any:
         """Copies were dropped on the way in. A result gets its own back, unless nothing else has its memory."""
         value = self.values[node]
         if not isinstance(value, Node):
             return value
+        if self.origin(node).op == "placeholder":
+            raise Mutates("a result shares memory with an input")
         self.layouts.append(dense_order(node.meta["val"]))
         first = self.owners.setdefault(base(value), self.origin(node))
-        if value.constant or base(value).op == "input" or first is not self.origin(node):
+        if value.constant or base(value).op in ("input", "state") or first is not self.origin(node):
             return replace(aten.clone(value), own=False, constant=False)
         return value
 
@@ -142,8 +149,12 @@ class Reader:
         if spec.kind == InputKind.USER_INPUT:
             self.inputs.append(Node("input", {"name": self.input_name(len(self.inputs))}, meta))
             return self.inputs[-1] if isinstance(meta, torch.Tensor) else meta
+        if spec.target in self.state:
+            return Node("state", {"path": spec.target}, meta)
         if spec.target and _has(self.model, spec.target):
-            return Node("weight", {"path": spec.target}, meta, constant=True)
+            return Node(
+                "weight", {"path": spec.target, "movable": spec.kind != InputKind.PARAMETER}, meta, constant=True
+            )
         value = self.exported.constants[str(spec.target)]
         value = value.constant if isinstance(value, FakeTensor) else value
         if not node.users:
@@ -192,7 +203,13 @@ class Reader:
         target = node.args[0]
         if not isinstance(target, torch.fx.Node):
             raise Mutates(made.op)
-        if made.op == "add_" and made.source.op == "weight" and not node.users and len(target.users) == 1:
+        if (
+            made.op == "add_"
+            and made.source.op == "weight"
+            and made.source["movable"]
+            and not node.users
+            and len(target.users) == 1
+        ):
             return made  # A counter, such as BatchNorm's.
         if made.op == "detach_":
             return aten.alias(made.source)
@@ -234,7 +251,15 @@ def _has(model: Any, path: str) -> bool:
         return False
 
 
+def _update(path: str, value: Node) -> Node:
+    """Runs after everything else. A value that is other state is copied first, as that may be updated too."""
+    value = replace(aten.clone(value), own=False) if base(value).op == "state" else value
+    return Node("update", {"self": value, "path": path}, value.meta)
+
+
 def _updated(effect: Node) -> list[Node]:
+    if effect.op == "update":
+        return []
     return [effect.source] if effect.op == "add_" else nodes_in([effect["running_mean"], effect["running_var"]])
 
 

@@ -4,6 +4,7 @@ With a = ah + al and b = bh + bl, the sum al·bh + ah·bl + ah·bh lacks only al
 """
 
 import math
+import re
 from functools import cache, partial
 
 import torch
@@ -38,9 +39,34 @@ def apply(program: Program) -> Program:
             return result and result + node["self"]
         if node.op in ("matmul", "mm", "bmm"):
             return multiply(*node.inputs, final=node in program.outputs)
+        if node.op == "einsum" and len(node.inputs) == 2:
+            return contraction(multiply, node, final=node in program.outputs)
         return attention(multiply, node) if node.op == "scaled_dot_product_attention" else None
 
     return program.rewrite(rule)
+
+
+def contraction(multiply, node: Node, final: bool) -> Node | None:
+    """An einsum in which every letter stands in at least two places is a batch of matrix products."""
+    parsed = re.fullmatch(r"(\w+),(\w+)->(\w+)", node["equation"].replace(" ", ""))
+    if not parsed or any(len(set(letters)) < len(letters) for letters in parsed.groups()):
+        return None
+    (first, second, result), (left, right) = parsed.groups(), node.inputs
+    pairs = {*zip(first, left.shape, strict=True), *zip(second, right.shape, strict=True)}
+    size = dict(pairs)
+    if len(size) < len(pairs) or not set(first) ^ set(second) <= set(result):
+        return None
+    batch = [letter for letter in result if letter in first and letter in second]
+    rows, columns = ([letter for letter in result if letter not in other] for other in (second, first))
+    depth = [letter for letter in first if letter not in result]
+
+    def arranged(x: Node, letters: str, *groups: list[str]) -> Node:
+        dims = [letters.index(letter) for group in groups for letter in group]
+        return reshape(permute(x, dims), [math.prod(size[letter] for letter in group) for group in groups])
+
+    found = multiply(arranged(left, first, batch, rows, depth), arranged(right, second, batch, depth, columns), final)
+    letters = batch + rows + columns
+    return found and permute(reshape(found, [size[letter] for letter in letters]), list(map(letters.index, result)))
 
 
 def attention(multiply, node: Node) -> Node | None:
