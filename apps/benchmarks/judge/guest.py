@@ -73,7 +73,7 @@ class Guest:
 
     def load(self, job: dict[str, Any], role: str) -> None:
         self.job, self.role = msgspec.convert(job, Job), role
-        self.tick = torch.zeros(1, device=self.device)
+        self.rehearsal, self.tick = nn.ReLU(), torch.full((1,), torch.nan, device=self.device)
         if self.device == "cpu":
             torch.Tensor.cuda = lambda tensor, *args, **kwargs: tensor  # type: ignore[method-assign]
         self.task = loading.load(self.job.task, "task")
@@ -119,6 +119,8 @@ class Guest:
                 self.output_types = [(output.shape, output.dtype) for output in outputs]
             self.cotangents = [torch.randn(size, dtype=dtype, device=self.device) for size, dtype in self.output_types]
         torch.manual_seed(int.from_bytes(os.urandom(7)))  # So that a random reference shows itself.
+        if self.device == "cuda":  # `prepare` walks the allocator, which warms it. Both sides get that.
+            torch.cuda.memory_snapshot()
         return self._described(input=self.arguments, gradient=self.cotangents)
 
     def prepare(self, wanted: Any, moved: bool, keep: int, queue: int | None) -> Layout:
@@ -155,8 +157,8 @@ class Guest:
 
     def call(self, poison: bool = False) -> Called:
         with allocator.poisoned_host_memory(poison and self.device == "cpu"):
-            self.tick.zero_()  # The GPU changes over to this process before the timer starts.
-            self.synchronize()
+            # Before the timer starts, the GPU changes over to this process and the core's caches fill with torch.
+            self._rehearse()
             start = perf_counter_ns()
             output = self._run(self.model, self.arguments, self.cotangents)
             self.synchronize()
@@ -208,6 +210,12 @@ class Guest:
         if results:
             self.results.clear()
         torch.cuda.empty_cache()
+
+    def _rehearse(self) -> None:
+        with torch.no_grad():
+            for _ in range(2):
+                self.rehearsal(self.tick)
+                self.synchronize()
 
     def _instantiate(self) -> nn.Module:
         return loading.instantiate(self.task, self.kind, self.device, self.job.mode, *self.weights)
