@@ -31,7 +31,7 @@ def opened() -> Iterator[None]:
         stack.callback(_ignore_signals)
         if received:
             raise KeyboardInterrupt
-        _set_up_django()
+        set_up_django()
         stack.callback(connections.close_all)
         try:
             prepare_database()
@@ -70,7 +70,7 @@ def exclusively() -> Iterator[None]:
         cursor.execute("SELECT pg_advisory_unlock(%s)", [SETUP_LOCK])
 
 
-def _set_up_django() -> None:
+def set_up_django() -> None:
     import django
     from django.core.exceptions import ImproperlyConfigured
 

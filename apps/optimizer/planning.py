@@ -118,7 +118,8 @@ def _plan_writing(run: Run) -> bool:
     else:
         parent = _choose_parent(run)
         siblings = [step for step in asked if step.parent == parent and step.kernel_id]
-        advice = _advise(run, parent, tried=_strategies([*siblings, *(parent.lineage if parent else [])]))
+        tried = [*run.steps.filter(writer=Writer.RECIPE), *siblings, *(parent.lineage if parent else [])]
+        advice = _advise(run, parent, tried=_strategies(tried))
         step = _add_step(run, run.writer, parent, advice)
     step.prompt = prompts.for_step(step, advice)
     step.save()

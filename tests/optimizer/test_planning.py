@@ -45,6 +45,16 @@ def test_only_recipes_that_match_are_tried(play, recipes):
     assert player.run.phase == Phase.WRITE
 
 
+def test_a_writer_is_not_sent_after_what_a_recipe_has_tried(play, recipes):
+    Strategy.objects.filter(slug="recipe_b").update(prior=1.0)
+    Direction.objects.filter(slug="fusion").update(prior=1.0)
+    player = play(recipes=True)
+    player.match("recipe_b")
+    player.apply(1.0)
+    assert "## Strategy `recipe_b`" not in player.run.open_step.prompt
+    assert "## Strategy `recipe_b`" in play().run.open_step.prompt
+
+
 def test_the_recipe_phase_is_bounded(play, recipes, monkeypatch):
     monkeypatch.setattr(planning, "MAX_RECIPE_STEPS", 2)
     player = play(recipes=True)
