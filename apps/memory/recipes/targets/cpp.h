@@ -85,3 +85,12 @@ INLINE float erf32(float x) {
   const float far = 1.0f - exp32(-1.84960551f + t * (-2.6389677f + t * (-0.843104742f + t * (-0.0415757404f + t * u))));
   return q < 1.0f ? near : copysignf(far, x);
 }
+
+// The polynomial is the log of the normal distribution's tail, which is taken as 0 beyond 6.
+INLINE float gelu(float x) {
+  const float t = fabsf(x);
+  const float u = mad(mad(mad(mad(-2.73802505e-8f, t, 7.46064784e-7f), t, -8.84454518e-6f), t, 5.82967005e-5f), t, -2.06244817e-4f);
+  const float p = mad(mad(mad(mad(u, t, 1.52774906e-5f), t, 0.00480725151f), t, -0.0363501181f), t, -0.318305773f);
+  const float near = exp32(mad(mad(p, t, -0.797885035f), t, -0.693147168f)), tail = t > 6.0f ? 0.0f : near;
+  return x * (x > 0.0f ? 1.0f - tail : tail);
+}

@@ -76,6 +76,8 @@ INLINE float tanh32(float x) { return tanhf(x); }
 
 INLINE float erf32(float x) { return erff(x); }
 
+INLINE float gelu(float x) { return 0.5f * x * (1.0f + erf32(0.707106781f * x)); }
+
 // Writes to the same place in the shared memory of another block of the cluster.
 INLINE void cluster_store(float* place, int block, float value) {
   uint32_t address = __cvta_generic_to_shared(place);

@@ -8,8 +8,6 @@ INLINE float from_bfloat(uint16_t bits) { return from_bits(uint32_t(bits) << 16)
 
 INLINE float sigmoid(float x) { return 1.0f / (1.0f + exp32(-x)); }
 
-INLINE float gelu(float x) { return 0.5f * x * (1.0f + erf32(0.707106781f * x)); }
-
 INLINE float gelu_tanh(float x) { return x * sigmoid(1.59576912f * (x + 0.044715f * x * x * x)); }
 
 // tanh(log(1 + e)) is n / (n + 2), which has reached 1 long before e overflows.
