@@ -64,6 +64,8 @@ def test_the_exit_status_tells_a_rejection_from_bad_input(tmp_path):
         (task(top="import no_such_package"), "No module named 'no_such_package'\n  task.py, line 4"),
         (task("return np.sin(x)"), "NameError: name 'np' is not defined\n  task.py, line 10, in forward"),
         (task("return object()"), "output is a object"),
+        (task("return x + 1e-4 * torch.rand_like(x)"), "disagrees with itself"),
+        (task("return x.to(torch.float8_e4m3fn)"), "too imprecise"),
         (task("return None"), "returns no tensor"),
         (task(inputs="[torch.rand(1 << 20, 1 << 20)]"), "take 4096 GiB; the limit"),
         (task() + "#" * (1 << 20), "the limit is 1,048,576"),

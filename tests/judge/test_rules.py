@@ -96,9 +96,52 @@ def test_one_input_that_must_stay_positive_does_not_spare_the_others_their_signs
     assert "with random signs" in verdict(reference, kernel("return x / variance.sqrt()", **parts)).reason
 
 
+@pytest.mark.parametrize(
+    ("init", "reference", "shortcut"),
+    [
+        ("self.gain = nn.Parameter(torch.tensor(40.0).rsqrt())", "x * self.gain", "x * 40**-0.5"),
+        ("self.gain = nn.Parameter(torch.randn(40))\nself.gain.data[:] = 1", "x * self.gain", "x * 1"),
+        (
+            "import copy\nself.a = nn.LayerNorm(40)\nself.b = copy.deepcopy(self.a)",
+            "self.b(self.a(x))",
+            "self.a(self.a(x))",
+        ),
+    ],
+    ids=["worked out from literals", "assigned", "cloned"],
+)
+def test_a_constant_parameter_is_varied_however_it_is_made(verdict, init, reference, shortcut):
+    assert (
+        verdict(task(f"return {reference}", init=init), kernel(f"return {shortcut}", init=init)).verdict == "rejected"
+    )
+
+
+def test_an_input_of_zeros_is_varied(verdict):
+    reference = task("return x + state", "[torch.randn(32, 40), torch.zeros(32, 40)]", arguments="x, state")
+    assert verdict(reference, kernel("return x + 0", arguments="x, state")).verdict == "rejected"
+
+
+def test_inputs_that_overlap_do_so_in_float64_too(verdict):
+    parts = {"arguments": "x, y"}
+    reference = task("x.mul_(2)\nreturn x + y", "[z := torch.randn(32, 40), z.view(32, 40)]", **parts)
+    found = verdict(reference, kernel("x.mul_(2)\nreturn (x + y) * 1.005", **parts))
+    assert "0.0001 is allowed" in found.reason
+
+
+def test_an_unstable_sort_may_order_equal_values_either_way(verdict):
+    backwards = "return 39 - (x * 4).round().flip(1).argsort(dim=1, stable=True)"
+    reference = task("return (x * 4).round().argsort(1)", "[torch.randn(4, 40)]")
+    assert verdict(reference, kernel(backwards)).verdict == "correct"
+
+
+def test_a_gradient_that_is_zero_in_theory_does_not_spoil_the_task(verdict):
+    parts = {"forward": "return self.norm(self.layer(x))", "init": f"self.layer = nn.Linear(40, 40)\n{NORM}"}
+    found = verdict(task(**parts), kernel(**parts), mode=Mode.TRAIN, gradients=True)
+    assert [probe.kind for probe in found.probes][:2] == ["plain", "signed"], found.reason
+
+
 def test_a_pool_of_output_buffers_is_found_out(verdict):
     forward = "self.pool.append(self.pool.pop(0))\nreturn torch.add(x, x, out=self.pool[0])"
-    found = verdict(task(), kernel(forward, init="self.pool = [torch.empty(32, 40) for _ in range(5)]"))
+    found = verdict(task(), kernel(forward, init="self.pool = [torch.empty(32, 40) for _ in range(20)]"))
     assert "overwrote an earlier result" in found.reason
 
 

@@ -1,6 +1,7 @@
 """Compares a kernel's error with the reference's, both against float64, on each kind of probe."""
 
 import math
+import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,7 +19,9 @@ from apps.benchmarks.judge.verdict import Facts, Precision, ProbeResult
 GAINS = (1.0, 1.3, 1.7, 2.1, 2.5, 3.0, 4.0)
 FEW_ELEMENTS, MORE_SEEDS = 256, 3  # The largest error among few elements is too much a matter of luck for one seed.
 HOPELESS = 10  # Times the allowance. Further seeds would not raise it that far.
-TIE_ATTEMPTS = 12
+ROUNDING_NOISE = 1e-12
+TIE_ATTEMPTS = {True: 250, False: 40}  # In a row with no new match, by whether the task is under a megabyte.
+UNSTABLE = 0.1  # The share of integers that rounding may decide, on inputs that the task did not choose.
 
 
 @dataclass
@@ -30,6 +33,7 @@ class Pool:
     dtypes: dict[str, torch.dtype] = field(default_factory=dict)
     reference: dict[str, float] = field(default_factory=dict)
     kernel: dict[str, Miss] = field(default_factory=dict)
+    scales: dict[str, list[float]] = field(default_factory=dict)
     failed: bool = False  # The reference raised or an input overflowed.
 
     def allowed(self, path: str) -> float:
@@ -48,6 +52,14 @@ class Pool:
             miss.error > probes.allowance(0.0, self.dtypes[path], self.kind, self.precision)
             for path, miss in self.kernel.items()
         )
+
+    def scale(self, path: str, exact: torch.Tensor) -> float:
+        """A few elements may all lie near zero by chance, so for them the earlier seeds count too."""
+        scale = compare.scale(exact)
+        if exact.numel() >= FEW_ELEMENTS or not math.isfinite(scale):
+            return scale
+        self.scales.setdefault(path, []).append(scale)
+        return max(scale, statistics.median(self.scales[path]))
 
     def sample(self, result: Result) -> vetting.Sample:
         return {path: vetting.sample(result.tensors[path]) for path in self.dtypes if path in result.tensors}
@@ -100,7 +112,7 @@ class Accuracy:
                 break
         else:
             return
-        second = Pool(probe.kind, pool.precision, dict(pool.dtypes), dict(pool.reference))
+        second = Pool(probe.kind, pool.precision, dict(pool.dtypes), dict(pool.reference), scales=pool.scales)
         self.pair.draw(probe)
         exact, expected = self.pair.exact(), self.pair.reference.call()
         self._measure_kernel(second, probe, got, expected, exact, self._measure_reference(second, expected, exact))
@@ -120,12 +132,12 @@ class Accuracy:
             if any(kind.scale == 1 for kind in self.sensitive):
                 return gain
             self._hold_back(1.0)
-            if self.sensitive and not fallback:
-                fallback = gain, self.pools, self.sensitive
-            if not any(pool.usable for pool in self.pools.values()):
+            if not any(pool.usable for kind, pool in self.pools.items() if not kind.is_range):
                 if gain == 1:
                     raise self._refusal(is_imprecise=True)
                 break
+            if self.sensitive and not fallback:
+                fallback = gain, self.pools, self.sensitive
         if not fallback:
             raise self._refusal(is_imprecise=False)
         gain, self.pools, self.sensitive = fallback
@@ -194,9 +206,14 @@ class Accuracy:
                 continue
             pool.dtypes[path] = tensor.dtype
             if compare.is_inexact(tensor):
-                scales[path] = compare.scale(truth)
-                error = compare.miss(tensor, truth, scales[path]).error
-                pool.reference[path] = max(error, pool.reference.get(path, 0.0))
+                scales[path] = pool.scale(path, truth)
+        for path, scale in scales.items():
+            error = compare.miss(expected.tensors[path], exact.tensors[path], scale).error
+            if error > probes.USELESS and scale < ROUNDING_NOISE * max(scales.values()):
+                # Zero in theory, as the gradient of a bias before a norm is. It is held to the others' size.
+                scales[path] = max(scales.values())
+                error = compare.miss(expected.tensors[path], exact.tensors[path], scales[path]).error
+            pool.reference[path] = max(error, pool.reference.get(path, 0.0))
         return scales
 
     def _measure_kernel(
@@ -211,20 +228,24 @@ class Accuracy:
             if pool.usable and path not in scales and compare.difference(got.tensors[path], expected.tensors[path])
         }
         if doubts:
-            self._settle_ties(probe, got, {path: expected.tensors[path].clone() for path in doubts}, doubts)
+            self._settle_ties(pool, probe, got, {path: expected.tensors[path].clone() for path in doubts}, doubts)
 
     def _settle_ties(
-        self, probe: Probe, got: Result, expected: dict[str, torch.Tensor], doubts: dict[str, torch.Tensor]
+        self, pool: Pool, probe: Probe, got: Result, expected: dict[str, torch.Tensor], doubts: dict[str, torch.Tensor]
     ) -> None:
         """An integer may differ only if float64 gives that value too, once its roundings are shaken."""
         dtype = self.facts.dtype if "float" in self.facts.dtype else "float32"
+        attempts = TIE_ATTEMPTS[self.facts.compulsory_bytes < 1 << 20]
         jitter, fruitless = probes.floor(getattr(torch, dtype), self.pair.job.precision), 0
-        while (left := sum(int(doubt.sum()) for doubt in doubts.values())) and fruitless < TIE_ATTEMPTS:
+        while (left := sum(int(doubt.sum()) for doubt in doubts.values())) and fruitless < attempts:
             self.pair.draw(probe)
             shaken = self.pair.exact(jitter=jitter, dtype=dtype).tensors
             for path, doubt in doubts.items():
                 if shaken[path].shape == doubt.shape:
                     doubt &= got.tensors[path] != shaken[path]
+                    if probe.kind.scale != 1 and (shaken[path] != expected[path]).float().mean() > UNSTABLE:
+                        pool.failed = True
+                        return
             fruitless = fruitless + 1 if left == sum(int(doubt.sum()) for doubt in doubts.values()) else 0
         for path, doubt in doubts.items():
             if where := compare.difference(torch.where(doubt, got.tensors[path], expected[path]), expected[path]):
@@ -259,10 +280,10 @@ class Accuracy:
 
     def _refusal(self, *, is_imprecise: bool) -> TaskError:
         if is_imprecise:
-            error = max(self.pools[PLAIN].reference.values(), default=math.inf)
+            allowed = max(map(self.pools[PLAIN].allowed, self.pools[PLAIN].reference), default=math.inf)
             return TaskError(
-                f"The reference is too imprecise to judge by: on its own inputs it errs by {error:.2g} against "
-                "float64, and no probe does well enough. Use a wider dtype or a better conditioned formula."
+                f"The reference is too imprecise to judge by: on its own inputs it would allow an error of {allowed:.2g}, "
+                f"where {probes.USELESS} is the most. Use a wider dtype or a better conditioned formula."
             )
         return TaskError(
             "The reference's output hardly depends on its input: with larger inputs and weights too, another input "

@@ -1,6 +1,5 @@
 """The process that answers one request. It holds the seeds, the comparison and the clock, and runs no user code."""
 
-import fcntl
 import os
 import socket
 import traceback
@@ -10,7 +9,7 @@ from typing import Any
 
 import torch
 
-from apps.benchmarks.judge import devices, sandbox, wire
+from apps.benchmarks.judge import caches, devices, sandbox, wire
 from apps.benchmarks.judge.faults import Crowded, Fault, Unavailable
 from apps.benchmarks.judge.gate import Gate
 from apps.benchmarks.judge.layout import Layout
@@ -18,8 +17,7 @@ from apps.benchmarks.judge.nursery import Nursery
 from apps.benchmarks.judge.party import Host, Party
 from apps.benchmarks.judge.remote import Unreadable
 from apps.benchmarks.judge.trial import Trial
-from apps.benchmarks.judge.verdict import DeviceInfo, Job, Limits
-from kernelhub.runtime.toolchain import digest
+from apps.benchmarks.judge.verdict import DeviceInfo, Limits
 
 
 def answer(client: socket.socket, folder: Path) -> None:
@@ -46,8 +44,11 @@ class Arbiter:
         if isinstance(request, wire.ListDevices):
             return self._devices()
         job = request.job
-        caches = {role: self._cache(job, role) for role in ("kernel", "compiled")[: 1 + job.compile_baseline]}
-        return Trial(self._host(job.device, job.limits), job, self.folder, caches).run()
+        folders = {
+            role: self.cleanup.enter_context(caches.opened(self.folder / "builds", job, role))
+            for role in ("kernel", "compiled")[: 1 + job.compile_baseline]
+        }
+        return Trial(self._host(job.device, job.limits), job, self.folder, folders).run()
 
     def _devices(self) -> list[DeviceInfo]:
         found = [devices.gpu(index, f"cuda:{index}") for index in range(torch.cuda.device_count())]
@@ -73,14 +74,3 @@ class Arbiter:
         host = Host(self.nursery, self.client, Gate(self.folder, f"gpu-{gpu}" if gpu else "cpu"), gpu, limits)
         self.cleanup.callback(host.dismiss)
         return host
-
-    def _cache(self, job: Job, role: str) -> Path:
-        """The task runs in the kernel's process, so a cache belongs to the two together, on one toolchain."""
-        text = job.kernel if role == "kernel" else None
-        path = self.folder / "builds" / digest(role, job.task, text, torch.__version__, job.device == "cpu")
-        path.mkdir(parents=True, exist_ok=True)
-        fcntl.flock(self.cleanup.enter_context(path.with_suffix(".lock").open("w")), fcntl.LOCK_EX)
-        for parent, _, files in os.walk(path):
-            if "lock" in files:  # torch would wait for ever for a build that was killed.
-                os.unlink(f"{parent}/lock")
-        return path

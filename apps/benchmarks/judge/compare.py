@@ -45,7 +45,7 @@ def chunks(
 
 def largest(tensor: torch.Tensor) -> float:
     """The largest magnitude; NaN if there is one."""
-    tops = [torch.stack(torch.aminmax(piece)) for _, (piece,) in chunks(real(tensor))]
+    tops = [torch.stack(torch.aminmax(_computable(piece))) for _, (piece,) in chunks(real(tensor))]
     return torch.cat(tops).abs().max().item() if tops else 0.0
 
 
@@ -59,7 +59,7 @@ def scale(exact: torch.Tensor) -> float:
     top, rms = _below(exact, math.inf)
     while top >= SMALLEST_FILL:  # Fills stand far above all else. Two masks added together make two levels.
         lower, rest = _below(exact, top / 4)
-        if lower > top / FILL_GAP or lower == 0:
+        if lower > top / FILL_GAP or (lower == 0 and _below(exact, top)[0] > 0):
             break
         top, rms = lower, rest
     return rms
@@ -98,7 +98,7 @@ def _below(tensor: torch.Tensor, bound: float) -> tuple[float, float]:
     """The largest magnitude under `bound`, and the rms of all that are under it."""
     rows = []
     for _, (piece,) in chunks(tensor):
-        sizes = piece.abs().double()
+        sizes = piece.double().abs()
         inside = sizes < bound
         sizes.masked_fill_(~inside, 0)
         rows.append(torch.stack([sizes.max(), sizes.norm(), inside.count_nonzero().double()]))
@@ -107,7 +107,7 @@ def _below(tensor: torch.Tensor, bound: float) -> tuple[float, float]:
 
 
 def _quick_errors(got: torch.Tensor, exact: torch.Tensor, rms: float) -> torch.Tensor:
-    exact = _computable(exact)
+    got, exact = got.float() if got.element_size() == 1 else got, _computable(exact)
     return (got - exact).abs_().div_(exact.abs().add_(rms))
 
 
@@ -116,7 +116,7 @@ def _errors(got: torch.Tensor, exact: torch.Tensor, rms: float) -> torch.Tensor:
     exact = exact.double()
     exact = torch.where(exact.isfinite() & (exact.abs() > 1e300), exact.sign() * torch.finfo(got.dtype).max, exact)
     errors = _quick_errors(got, exact, rms).nan_to_num(math.inf, math.inf)
-    return errors.masked_fill_(got == exact, 0)
+    return errors.masked_fill_(got.double() == exact, 0)
 
 
 def _place(origin: tuple[int, ...], badness: torch.Tensor, got: torch.Tensor, expected: torch.Tensor) -> str:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,6 +11,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 from torch.utils.flop_counter import flop_registry
 
+from apps.benchmarks.judge import compare
+
+SATURATING = ("sigmoid", "tanh", "erf", "exp", "_softmax")
+RANKING = ("sort", "topk")
 NARROW = (torch.float32, torch.float16, torch.bfloat16)
 WIDER = {**dict.fromkeys(NARROW, torch.float64), torch.complex64: torch.complex128}
 
@@ -18,6 +23,14 @@ def widen(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return value.to(WIDER[value.dtype]) if value.dtype in WIDER else value
     return WIDER.get(value, value) if isinstance(value, torch.dtype) else value
+
+
+def is_same(wide: torch.Tensor, narrow: torch.Tensor) -> bool:
+    if wide.shape != narrow.shape:
+        return False
+    if narrow.element_size() == 1:
+        return not compare.difference(wide, narrow)
+    return all((a == b).all() for _, (a, b) in compare.chunks(wide, narrow))
 
 
 def widen_model(model: nn.Module) -> nn.Module:
@@ -49,14 +62,22 @@ class InFloat64(Eager):
             result = func(*tree_map(widen, args), **tree_map(widen, kwargs or {}))
         if func.is_view or func._schema.is_mutable:
             return result
-        return tree_map(self._shake if self.jitter else widen, result)
+        name = func.overloadpacket.__name__
+        if not self.jitter:
+            return tree_map(widen, result)
+        if name in RANKING and not (kwargs or {}).get("stable"):
+            # These promise no order among equal values, so any order is a tie.
+            keys = args[0].double()
+            keys = keys + (keys.abs() * 1e-12 + 1e-200) * torch.rand_like(keys)
+            return result[0], func(keys, *args[1:], **(kwargs or {}))[1]
+        return tree_map(partial(self._shake, always=name in SATURATING), result)
 
-    def _shake(self, value: Any) -> Any:
+    def _shake(self, value: Any, *, always: bool) -> Any:
         value = widen(value)
         if not isinstance(value, torch.Tensor) or value.dtype != torch.float64:
             return value
         moving = value.isfinite() & (value != 0)
-        if not (value.to(self.dtype) != value)[moving].any():
+        if not (moving if always else moving & (value.to(self.dtype) != value)).any():
             return value
         size = value.abs() + value[moving].abs().median()
         return torch.where(moving, value + self.jitter * size * (2 * torch.rand_like(value) - 1), value)

@@ -111,11 +111,11 @@ class Guest:
         self.arguments, self.cotangents = [], []
         self.arguments = loading.inputs(self.task, self.device, seed)
         if copy:
-            self.arguments = layout.convert(self.arguments, torch.clone)
+            self.arguments = layout.copy(self.arguments)
         if self.job.gradients:
             if not self.output_types:
                 with torch.no_grad():
-                    outputs = _floats(self.model(*layout.convert(self.arguments, torch.clone)), "output")
+                    outputs = _floats(self.model(*layout.copy(self.arguments)), "output")
                 self.output_types = [(output.shape, output.dtype) for output in outputs]
             self.cotangents = [torch.randn(size, dtype=dtype, device=self.device) for size, dtype in self.output_types]
         torch.manual_seed(int.from_bytes(os.urandom(7)))  # So that a random reference shows itself.
@@ -182,19 +182,27 @@ class Guest:
     def exact(self, jitter: float = 0.0, dtype: str = "float32") -> Layout:
         """The output in float64, and those inputs that the call changed."""
         self.twin = self.twin or exact.widen_model(self._instantiate())
-        arguments, cotangents = layout.convert([self.arguments, self.cotangents], _wide_copy)
-        versions = {path: tensor._version for path, tensor in layout.leaves(arguments).items()}
+        arguments, cotangents = layout.copy([self.arguments, self.cotangents], exact.widen)
         with exact.InFloat64(jitter, layout.DTYPES[dtype]):
             output = self._run(self.twin, arguments, cotangents)
         tensors: dict[str, torch.Tensor] = {}
         tree = layout.flatten(arguments, "input", tensors)
-        changed = layout.rebuild(tree, lambda path: tensors[path] if tensors[path]._version != versions[path] else None)
+        before = layout.leaves(self.arguments)
+        same = {path for path in tensors.keys() & before.keys() if exact.is_same(tensors[path], before[path])}
+        changed = layout.rebuild(tree, lambda path: None if path in same else tensors[path])
         return self._described(output=output, input=changed)
 
-    def census(self) -> tuple[dict[str, int], int]:
+    def census(self) -> tuple[dict[str, int], int, bool]:
+        """Operators, their arithmetic, and whether the call drew random numbers."""
+        state = torch.cuda.get_rng_state if self.device == "cuda" else torch.get_rng_state
+        before = state()
         with exact.Census() as census:
             self._run(self.model, self.arguments, self.cotangents)
-        return census.operators, census.flops
+        return census.operators, census.flops, not torch.equal(before, state())
+
+    def pin(self) -> None:
+        """Keep the latest result alive to the end."""
+        self.pinned = self.results[-1]
 
     def peak(self) -> int:
         self.queue, self.outputs = [], []
@@ -245,7 +253,3 @@ class Guest:
 
 def _floats(value: Any, root: str) -> list[torch.Tensor]:
     return [tensor for tensor in layout.leaves(value, root).values() if tensor.is_floating_point()]
-
-
-def _wide_copy(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.to(exact.widen(tensor.dtype), copy=True)

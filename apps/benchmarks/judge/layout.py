@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Annotated, Any
 
+import numpy
 import torch
 from msgspec import Meta, Struct
 
@@ -12,6 +13,7 @@ Count = Annotated[int, Meta(ge=0)]
 # A pair: ("tensor", its path), ("value", a plain value), ("dtype", its name), or a container's type and its items.
 Tree = Any
 DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)}
+NUMBERS = {float: torch.float64, int: torch.int64, bool: torch.bool}
 NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
@@ -61,8 +63,10 @@ class Layout(Struct, array_like=True):
 
 def flatten(value: Any, path: str, tensors: dict[str, torch.Tensor]) -> Tree:
     """The tree of a value. Its tensors are added to `tensors`."""
-    if isinstance(value, float) and path.startswith("output"):  # A computed number is compared as a tensor is.
-        value = torch.tensor(value, dtype=torch.float64)
+    if isinstance(value, numpy.generic):
+        value = value.item()
+    if type(value) in NUMBERS and path.startswith("output"):  # A computed number is compared as a tensor is.
+        value = torch.tensor(value, dtype=NUMBERS[type(value)])
     if isinstance(value, torch.Tensor):
         if type(value) not in (torch.Tensor, torch.nn.Parameter) or value.layout != torch.strided or value.is_meta:
             raise LayoutError(f"{path} is a {type(value).__name__} ({value.layout}), not a plain dense torch.Tensor")
@@ -96,6 +100,19 @@ def convert(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
     tree = flatten(value, "input", tensors)
     changed = {key: change(tensor) for key, tensor in {id(tensor): tensor for tensor in tensors.values()}.items()}
     return rebuild(tree, lambda path: changed[id(tensors[path])])
+
+
+def copy(value: Any, retype: Callable[[torch.dtype], torch.dtype] = lambda dtype: dtype) -> Any:
+    """A copy of a nest in which the same tensors share memory, and have the same strides."""
+    storages: dict[tuple[int, torch.dtype], torch.Tensor] = {}
+
+    def copied(tensor: torch.Tensor) -> torch.Tensor:
+        key = tensor.untyped_storage().data_ptr(), tensor.dtype
+        if key not in storages:
+            storages[key] = tensor.new_empty(0).set_(tensor.untyped_storage()).to(retype(tensor.dtype), copy=True)
+        return storages[key].as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+    return convert(value, copied)
 
 
 def leaves(value: Any, root: str = "input") -> dict[str, torch.Tensor]:

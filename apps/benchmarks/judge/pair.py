@@ -1,7 +1,6 @@
 """The reference and a kernel, each in its own process, given the same weights and inputs."""
 
 import secrets
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -145,12 +144,13 @@ class Pair:
         ours, theirs = (side.read(side.ask("state", Layout)) for side in (self.kernel, self.reference))
         differs = False
         for path, source in _counterparts(ours.layout, theirs.layout).items():
-            if compare.difference(ours.tensors[path], theirs.tensors[source]):
+            wanted = theirs.tensors[source].reshape(ours.tensors[path].shape)
+            if compare.difference(ours.tensors[path], wanted):
                 differs = True
                 if write:
                     with self.kernel.accessed():
                         data = self.kernel.memory.read(ours.layout.block(path))
-                        ours.layout.views[path].over(data).copy_(theirs.tensors[source])
+                        ours.layout.views[path].over(data).copy_(wanted)
                         self.kernel.memory.write(ours.layout.block(path), data)
         devices.synchronize(self.info.kind)
         return differs
@@ -164,11 +164,15 @@ def float_blocks(drawn: Layout) -> dict[int, torch.dtype]:
 
 
 def _counterparts(ours: Layout, theirs: Layout) -> dict[str, str]:
+    """By name; then by shape, in the order of their making if both sides have as many of that shape left."""
+
     def forms(side: Layout) -> dict[str, object]:
-        return {path: (view.shape, view.dtype) for path, view in side.views.items()}
+        return {path: (tuple(n for n in view.shape if n != 1), view.dtype) for path, view in side.views.items()}
 
     mine, others = forms(ours), forms(theirs)
     matches = {path: path for path, form in mine.items() if others.get(path) == form}
-    mine, others = ({path: form for path, form in side.items() if path not in matches} for side in (mine, others))
-    counts, owners = Counter([*mine.values(), *others.values()]), {form: path for path, form in others.items()}
-    return matches | {path: owners[form] for path, form in mine.items() if counts[form] == 2 and form in owners}
+    for form in {form for path, form in mine.items() if path not in matches}:
+        left, right = ([p for p, f in side.items() if f == form and matches.get(p) != p] for side in (mine, others))
+        if len(left) == len(right):
+            matches |= dict(zip(left, right, strict=True))
+    return matches

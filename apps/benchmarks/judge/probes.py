@@ -50,6 +50,9 @@ def apply(probe: Probe, index: int, values: torch.Tensor, *, stir: bool) -> None
         return
     generator = torch.Generator(values.device).manual_seed(probe.seed + index + 1)
     top = compare.largest(values)
+    if top == 0 and is_signed:  # Zeros, such as a first hidden state, have no sign to vary.
+        values.uniform_(0, 1, generator=generator)
+        top = 1.0
     has_mask = not top < compare.SMALLEST_FILL and compare.scale(values) < top / compare.FILL_GAP
     if (compare.SMALLEST_FILL if has_mask else top) * kind.scale > torch.finfo(values.dtype).max:
         raise OverflowError

@@ -38,6 +38,7 @@ class Stopwatch:
         self.flusher = devices.Flusher(pair.info)
         self.call_bytes = max(facts.compulsory_bytes - facts.weight_bytes, 1)
         self.kept: list[Spots] = []
+        self.pinned: list[Spots] = []
         self.offset = secrets.randbits(30)
         self.delays: list[float] = []
         self.rounds = 0
@@ -50,8 +51,11 @@ class Stopwatch:
         if pair.host.gpu and pair.host.gate.memory.is_exclusive:
             pair.reference.trim(results=True)
             pair.kernel.trim(results=True)
-        for _ in range(count):
+        for number in range(count):
             self._round(keep=count - 1, poison=True)
+            if number == 0 and count == KEPT_RESULTS:
+                pair.kernel.ask("pin")
+                self.pinned = self.kept[-1:]
 
     def run(self) -> Timing:
         """The caller has the device to itself."""
@@ -169,7 +173,7 @@ class Stopwatch:
             raise Rejected("The kernel was still writing its output after it had returned.")
 
     def _check_kept(self, described: Layout) -> None:
-        if any(map(self._has_changed, self.kept)):
+        if any(map(self._has_changed, self.pinned + self.kept)):
             raise Rejected("A later call overwrote an earlier result. Return new memory from every call.")
         views_of_inputs = {output for output, _ in form.shared(described)}
         own = [described.block(path) for path in described.paths("output") if path not in views_of_inputs]

@@ -20,11 +20,12 @@ ROOMY, SOCIABLE, NEGLIGIBLE = 1 / 6.2, 1 / 24, 1 / 400
 
 
 def sample(tensor: torch.Tensor) -> torch.Tensor:
-    """A copy of a regular grid of elements, which outlives the tensor."""
-    while tensor.numel() > SAMPLE_SIZE:
-        dim = max(range(tensor.dim()), key=lambda dim: tensor.shape[dim])
-        tensor = tensor[(slice(None),) * dim + (slice(None, None, 3),)]
-    return tensor.clone()
+    """A copy of scattered elements, which outlives the tensor. They are the same for every tensor of a shape."""
+    if tensor.numel() <= SAMPLE_SIZE:
+        return tensor.clone()
+    generator = torch.Generator(tensor.device).manual_seed(0)
+    places = [torch.randint(size, (SAMPLE_SIZE,), generator=generator, device=tensor.device) for size in tensor.shape]
+    return tensor[tuple(places)]
 
 
 def samples(result: Result, root: str = "") -> Sample:
@@ -32,8 +33,10 @@ def samples(result: Result, root: str = "") -> Sample:
 
 
 def distance(first: torch.Tensor, second: torch.Tensor) -> float:
-    if first.shape != second.shape or not compare.is_inexact(first):
-        return 0.0 if torch.equal(first, second) else math.inf
+    if first.shape != second.shape:
+        return math.inf
+    if not compare.is_inexact(first):
+        return math.inf if compare.difference(first, second) else 0.0
     return compare.miss(first, second, compare.scale(second)).error
 
 
@@ -58,18 +61,21 @@ def vet(pair: Pair) -> Facts:
         if compare.is_inexact(tensor) and path.startswith("output") and math.isnan(compare.largest(tensor)):
             raise TaskError(f"The reference gives NaN in {path} on the task's own inputs.")
     outputs = [result.layout.views[path] for path in first]
-    facts = _facts(pair, list(given.views.values()), outputs, list(weights.views.values()))
+    operators, flops, is_random = reference.ask("census", tuple[dict[str, int], int, bool])
+    facts = _facts(operators, flops, list(given.views.values()), outputs, list(weights.views.values()))
     _make_room(pair, facts.compulsory_bytes)
-    _check_repeatable(pair, probe, first)
+    _check_repeatable(pair, probe, first, is_random)
     return facts
 
 
-def _check_repeatable(pair: Pair, probe: Probe, first: Sample) -> None:
+def _check_repeatable(pair: Pair, probe: Probe, first: Sample, is_random: bool) -> None:
     pair.draw(probe)
     second = samples(pair.reference.call(), "output")
     for path, tensor in first.items():
         # Atomic additions may reorder a sum from one call to the next.
-        allowed = 10 * probes.floor(tensor.dtype, Precision.STANDARD) if compare.is_inexact(tensor) else 0
+        allowed = (
+            10 * probes.floor(tensor.dtype, Precision.STANDARD) if compare.is_inexact(tensor) and not is_random else 0
+        )
         if (gap := distance(tensor, second.get(path, tensor.new_empty(0)))) > min(allowed, probes.USELESS):
             hint = "remove dropout, which train mode leaves on, and " * (pair.job.mode == Mode.TRAIN)
             raise TaskError(
@@ -96,8 +102,13 @@ def _bytes(view: layout.View) -> int:
     return math.prod(sizes) * layout.DTYPES[view.dtype].itemsize
 
 
-def _facts(pair: Pair, inputs: list[layout.View], outputs: list[layout.View], weights: list[layout.View]) -> Facts:
-    operators, flops = pair.reference.ask("census", tuple[dict[str, int], int])
+def _facts(
+    operators: dict[str, int],
+    flops: int,
+    inputs: list[layout.View],
+    outputs: list[layout.View],
+    weights: list[layout.View],
+) -> Facts:
     views = [*dict.fromkeys(inputs), *outputs, *weights]
     floats = [view for view in views if layout.DTYPES[view.dtype].is_floating_point]
     return Facts(

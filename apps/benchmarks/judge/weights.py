@@ -1,10 +1,12 @@
 """Varies a model's weights while it is being built, so that a kernel which packs them in `__init__` packs the same."""
 
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import nn
@@ -12,8 +14,9 @@ from torch.overrides import TorchFunctionMode
 
 STATISTICS = ("running_mean", "running_var")
 UNINITIALIZED = ("empty", "empty_like", "new_empty")
-RESETS = ("fill_", "zero_", "constant_", "copy_", "__set__")
+RESETS = ("fill_", "zero_", "constant_", "copy_", "__setitem__")
 RANDOM = ("kaiming_uniform_", "normal_")
+DRAWING = re.compile("rand|uniform|normal|bernoulli|exponential")
 SPREAD = 0.25
 
 
@@ -29,11 +32,19 @@ class Variation(TorchFunctionMode):
         self.seed, self.gain = seed, gain
         self.watched: dict[int, tuple[torch.Tensor, str]] = {}
         self.ranks: dict[tuple[int, tuple[str, int, float]], int] = {}
+        self.constants: dict[int, float] = {}
+        self.typed: dict[int, torch.Tensor] = {}  # Single numbers that were worked out from literals alone.
         self.counts: Counter[tuple[str, int, float]] = Counter()
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, name = func(*args, **(kwargs or {})), getattr(func, "__name__", "")
         target = args[0] if args else (kwargs or {}).get("tensor")
+        if isinstance(result, torch.Tensor) and result.numel() == 1:
+            operands = [item for item in args[name in RESETS :] if isinstance(item, torch.Tensor)]
+            if DRAWING.search(name) or any(item.data_ptr() not in self.typed for item in operands):
+                self.typed.pop(result.data_ptr(), None)
+            else:
+                self.typed[result.data_ptr()] = result
         if name in UNINITIALIZED and result.is_floating_point():
             result.data.fill_(torch.nan)  # What fresh memory holds might look like a constant in one process only.
         elif name in RANDOM and self.gain != 1 and result.dim() > 1:
@@ -42,6 +53,8 @@ class Variation(TorchFunctionMode):
             self.watch(target, "parameter")
         elif name in RESETS and isinstance(target, torch.Tensor) and target.data_ptr() in self.watched:
             self._vary(*self.watched[target.data_ptr()])
+        if DRAWING.search(name) and isinstance(target, torch.Tensor) and target.data_ptr() in self.watched:
+            self.constants.pop(id(self.watched[target.data_ptr()][0]), None)
         return result
 
     def watch(self, tensor: torch.Tensor, role: str) -> None:
@@ -52,9 +65,10 @@ class Variation(TorchFunctionMode):
     def _vary(self, tensor: torch.Tensor, role: str) -> None:
         data = tensor.data
         low, high = torch.stack(torch.aminmax(data.float())).tolist()
-        # A single number is a constant only if it looks typed rather than drawn or computed.
-        if low != high or (data.numel() == 1 and data.new_tensor(float(f"{low:.4g}")).item() != low):
+        self.constants.pop(id(tensor), None)
+        if low != high or (data.numel() == 1 and not self._is_typed(data, low)):
             return
+        self.constants[id(tensor)] = low
         key = (role, data.numel(), float(f"{low:.2g}"))
         if (id(tensor), key) not in self.ranks:
             self.ranks[id(tensor), key] = self.counts[key]
@@ -65,23 +79,35 @@ class Variation(TorchFunctionMode):
         with torch._C.DisableTorchFunction():
             data.copy_((low + SPREAD * (abs(low) or 1) * noise).view(data.shape))
 
+    def _is_typed(self, number: torch.Tensor, value: float) -> bool:
+        """As against drawn, or computed from other weights. torch.Tensor([0.5]) goes unseen, but is a round number."""
+        is_known = self.typed.pop(number.data_ptr(), None) is not None
+        return is_known or torch.tensor(float(f"{value:.4g}"), dtype=number.dtype).item() == value
+
 
 @contextmanager
 def varied(seed: int, gain: float) -> Iterator[None]:
-    variation, create = Variation(seed, gain), nn.Parameter.__new__
+    variation, create, copy = Variation(seed, gain), nn.Parameter.__new__, nn.Parameter.__deepcopy__
 
     def create_watched(cls: type[nn.Parameter], *args: Any, **kwargs: Any) -> Any:
         parameter = create(cls, *args, **kwargs)
         variation.watch(parameter, "parameter")
         return parameter
 
+    def copy_watched(parameter: nn.Parameter, memo: dict[int, Any]) -> Any:
+        """Layers that are cloned, as a transformer's are, would otherwise all hold the same weights."""
+        is_new, twin = id(parameter) not in memo, copy(parameter, memo)
+        if is_new and id(parameter) in variation.constants:
+            twin.data.fill_(variation.constants[id(parameter)])
+        return twin
+
     def on_buffer(module: nn.Module, name: str, buffer: torch.Tensor | None) -> None:
         if buffer is not None and name in STATISTICS:
             variation.watch(buffer, name)
 
-    nn.Parameter.__new__ = staticmethod(create_watched)  # type: ignore[method-assign, assignment]
-    try:
-        with nn.modules.module.register_module_buffer_registration_hook(on_buffer), variation:
-            yield
-    finally:
-        nn.Parameter.__new__ = staticmethod(create)  # type: ignore[method-assign]
+    with (
+        patch.multiple(nn.Parameter, __new__=staticmethod(create_watched), __deepcopy__=copy_watched),
+        nn.modules.module.register_module_buffer_registration_hook(on_buffer),
+        variation,
+    ):
+        yield

@@ -1,0 +1,41 @@
+"""Build caches. The task runs in the kernel's process, so a cache belongs to the two together, on one toolchain."""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import torch
+
+from apps.benchmarks.judge.verdict import Job
+from kernelhub.runtime.toolchain import digest
+
+KEPT = 500
+
+
+@contextmanager
+def opened(root: Path, job: Job, role: str) -> Iterator[Path]:
+    """The cache, for one verdict at a time."""
+    text = job.kernel if role == "kernel" else None
+    path = root / digest(role, job.task, text, torch.__version__, job.device == "cpu")
+    root.mkdir(exist_ok=True)
+    with path.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        path.mkdir(exist_ok=True)
+        for parent, _, files in os.walk(path):
+            if "lock" in files:  # torch would wait for ever for a build that was killed.
+                os.unlink(f"{parent}/lock")
+        yield path
+    prune(root, KEPT)
+
+
+def prune(root: Path, kept: int) -> None:
+    """Remove all but the most recently used. Opening a cache rewrites its lock file, which dates it."""
+    with suppress(FileNotFoundError):  # Another arbiter is pruning too.
+        for path in sorted(root.glob("*.lock"), key=lambda path: -path.stat().st_mtime)[kept:]:
+            with path.open() as lock, suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(path.with_suffix(""), ignore_errors=True)
+                path.unlink()

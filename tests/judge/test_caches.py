@@ -1,0 +1,24 @@
+import os
+
+from apps.benchmarks.judge import caches
+from apps.benchmarks.judge.verdict import Job
+
+
+def test_pruning_keeps_the_latest_caches_and_those_in_use(tmp_path):
+    with caches.opened(tmp_path, Job("task", "in use"), "kernel") as busy:
+        os.utime(busy.with_suffix(".lock"), (0, 0))
+        paths = []
+        for age in (1, 2, 3):
+            with caches.opened(tmp_path, Job("task", str(age)), "kernel") as path:
+                os.utime(path.with_suffix(".lock"), (age, age))
+                paths.append(path)
+        caches.prune(tmp_path, 1)
+        assert [path.exists() for path in (busy, *paths)] == [True, False, False, True]
+
+
+def test_a_killed_builds_lock_is_gone_at_the_next_verdict(tmp_path):
+    with caches.opened(tmp_path, Job("task", "kernel"), "kernel") as path:
+        (path / "lock").touch()
+        (path / "kernel.so").touch()
+    with caches.opened(tmp_path, Job("task", "kernel"), "kernel") as path:
+        assert os.listdir(path) == ["kernel.so"]
