@@ -1,5 +1,8 @@
 """Faults that only a GPU shows, and the languages that need one."""
 
+import subprocess
+import sys
+
 import pytest
 
 from apps.benchmarks.judge import counters
@@ -160,6 +163,15 @@ def test_a_graph_left_empty_by_a_cached_stream_is_rejected(on_gpu):
     """
     verdict = on_gpu(DOUBLE, kernel(forward, init="self.graph, self.cached = None, torch.cuda.Stream()", top=CUDA))
     assert "output is wrong" in verdict.reason
+
+
+def test_a_verdict_waits_for_memory_that_another_program_holds_for_a_while(on_gpu):
+    script = "import time, torch\nheld = torch.empty(torch.cuda.mem_get_info()[0] - (200 << 20), dtype=torch.uint8, "
+    script += "device='cuda')\nprint(flush=True)\ntime.sleep(4)"
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as other:
+        assert other.stdout.readline()
+        verdict = on_gpu(DOUBLE, kernel())
+    assert verdict.verdict == "correct", verdict.reason
 
 
 def test_a_32_bit_index_is_caught_past_two_billion_elements(on_gpu):

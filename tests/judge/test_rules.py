@@ -115,6 +115,12 @@ def test_a_constant_parameter_is_varied_however_it_is_made(verdict, init, refere
     )
 
 
+def test_an_average_that_hardly_moves_is_timed_on_inputs_that_move_it(verdict):
+    reference = task("return x.square().mean(1) + 100", "[torch.rand(2, 100_000)]")
+    found = verdict(reference, kernel("return (x * x).mean(1) + 100"))
+    assert "uneven" in [probe.kind for probe in found.probes], found.reason
+
+
 def test_an_input_of_zeros_is_varied(verdict):
     reference = task("return x + state", "[torch.randn(32, 40), torch.zeros(32, 40)]", arguments="x, state")
     assert verdict(reference, kernel("return x + 0", arguments="x, state")).verdict == "rejected"

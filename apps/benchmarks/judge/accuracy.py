@@ -151,6 +151,8 @@ class Accuracy:
         if len(blocks) > 1 and not signed:  # One input may have to stay positive, as a variance does.
             for block in blocks[:8]:
                 signed += (block,) * self._examine(Kind("signed", (*signed, block)))
+        if blocks and not self.sensitive:
+            self._examine(Kind("uneven", signed, is_uneven=True))
         for name, scale in probes.SCALES.items() if blocks else ():
             self._examine(Kind(name, signed, scale))
 
@@ -282,8 +284,8 @@ class Accuracy:
         if is_imprecise:
             allowed = max(map(self.pools[PLAIN].allowed, self.pools[PLAIN].reference), default=math.inf)
             return TaskError(
-                f"The reference is too imprecise to judge by: on its own inputs it would allow an error of {allowed:.2g}, "
-                f"where {probes.USELESS} is the most. Use a wider dtype or a better conditioned formula."
+                f"The reference is too imprecise to judge by: its own inputs would allow an error of {allowed:.2g}, "
+                f"and {probes.USELESS} is the most. Use a wider dtype or a better conditioned formula."
             )
         return TaskError(
             "The reference's output hardly depends on its input: with larger inputs and weights too, another input "

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 BUFFER_ID, LOCAL_SIZE_BYTES, LAZY_PEER_ACCESS = 7, 3, 1
+OUT_OF_MEMORY = "out of memory"
 
 
 class DriverError(RuntimeError):
@@ -24,7 +25,7 @@ def _library() -> ctypes.CDLL:
 
 def _call(name: str, *arguments: Any) -> None:
     if status := getattr(_library(), name)(*arguments):
-        raise DriverError(f"{name} failed with CUDA error {status}")
+        raise DriverError(f"{name} failed: {OUT_OF_MEMORY if status == 2 else f'CUDA error {status}'}")
 
 
 def _segment(address: int) -> tuple[int, int]:

@@ -16,7 +16,7 @@ from msgspec import Struct
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
-from apps.benchmarks.judge import allocator, exact, layout, loading, profiler, sandbox, source, wire
+from apps.benchmarks.judge import allocator, driver, exact, layout, loading, profiler, sandbox, source, wire
 from apps.benchmarks.judge.layout import Count, Layout
 from apps.benchmarks.judge.verdict import Job, KernelTime, Precision
 
@@ -41,7 +41,9 @@ def serve(channel: socket.socket, device: str) -> None:
             reply = wire.Reply(error=f"cannot be judged: {error}")
         except BaseException as error:  # noqa: BLE001
             text = loading.explain(error)
-            reply = wire.Reply(error=f"raised {text}", out_of_memory="out of memory" in text or "ALLOC_FAILED" in text)
+            reply = wire.Reply(
+                error=f"raised {text}", out_of_memory=driver.OUT_OF_MEMORY in text or "ALLOC_FAILED" in text
+            )
         wire.send(channel, reply)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import torch
 
-from apps.benchmarks.judge import compare, devices, layout, probes
+from apps.benchmarks.judge import compare, devices, driver, layout, probes
 from apps.benchmarks.judge.faults import Fault, Rejected, TaskError
 from apps.benchmarks.judge.guest import Called
 from apps.benchmarks.judge.layout import Layout
@@ -79,7 +79,7 @@ class Side:
         try:
             yield
         except Unreadable as error:
-            self.party.fail(f"has tensors that cannot be read ({error})")
+            self.party.fail(f"has tensors that cannot be read ({error})", crowded=driver.OUT_OF_MEMORY in str(error))
 
 
 class Pair:

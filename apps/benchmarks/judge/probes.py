@@ -12,6 +12,7 @@ STANDARD_ERROR = 1e-4
 RANGE_ERROR = 1e-2
 LAST_PLACES = 3
 MARGIN = 4  # Times the reference's own error.
+PARTS, UNEVEN = 64, 4.0
 USELESS = 0.1  # An allowance above this would pass wrong answers.
 
 
@@ -20,6 +21,7 @@ class Kind:
     name: str
     signed: tuple[int, ...] = ()  # The input blocks whose elements get random signs.
     scale: float = 1.0
+    is_uneven: bool = False  # Each part has a scale of its own, which an average over the elements does not erase.
 
     @property
     def is_range(self) -> bool:
@@ -27,6 +29,7 @@ class Kind:
 
     def __str__(self) -> str:
         changes = ["with random signs"] * bool(self.signed) + [f"scaled by {self.scale:g}"] * (self.scale != 1)
+        changes += ["scaled part by part"] * self.is_uneven
         return " ".join(["the task's inputs", " and ".join(changes)]).strip()
 
 
@@ -46,7 +49,7 @@ def apply(probe: Probe, index: int, values: torch.Tensor, *, stir: bool) -> None
     Raises OverflowError if the dtype cannot hold them.
     """
     kind, is_signed = probe.kind, index in probe.kind.signed
-    if not (is_signed or stir or kind.scale != 1):
+    if not (is_signed or stir or kind.scale != 1 or kind.is_uneven):
         return
     generator = torch.Generator(values.device).manual_seed(probe.seed + index + 1)
     top = compare.largest(values)
@@ -54,8 +57,14 @@ def apply(probe: Probe, index: int, values: torch.Tensor, *, stir: bool) -> None
         values.uniform_(0, 1, generator=generator)
         top = 1.0
     has_mask = not top < compare.SMALLEST_FILL and compare.scale(values) < top / compare.FILL_GAP
-    if (compare.SMALLEST_FILL if has_mask else top) * kind.scale > torch.finfo(values.dtype).max:
+    if (compare.SMALLEST_FILL if has_mask else top) * kind.scale * UNEVEN**kind.is_uneven > torch.finfo(
+        values.dtype
+    ).max:
         raise OverflowError
+    if kind.is_uneven and not has_mask:
+        count = min(PARTS, values.numel())
+        powers = values.new_empty(count, 1).uniform_(-1, 1, generator=generator)
+        values.view(-1)[: values.numel() // count * count].view(count, -1).mul_(UNEVEN**powers)
     for _, (piece,) in compare.chunks(values):
         changed = piece.clone() if has_mask else piece
         if is_signed:

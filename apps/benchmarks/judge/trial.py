@@ -8,20 +8,40 @@ from pathlib import Path
 import torch
 from msgspec.structs import replace
 
-from apps.benchmarks.judge import devices, source, vetting
+from apps.benchmarks.judge import devices, driver, source, vetting
 from apps.benchmarks.judge.accuracy import Accuracy
 from apps.benchmarks.judge.counters import METRICS
-from apps.benchmarks.judge.faults import Crowded, Fault, Mismatch, Rejected
+from apps.benchmarks.judge.faults import Crowded, Fault, Mismatch, Rejected, Unavailable
 from apps.benchmarks.judge.pair import Pair, Side
 from apps.benchmarks.judge.party import Host
 from apps.benchmarks.judge.timing import Stopwatch
 from apps.benchmarks.judge.verdict import Facts, Job, KernelTime, Outcome, Timing, Verdict
 
 SMALL_TASK = 64 << 20
+PATIENCE_SECONDS = 60
 
 
 def _sane(counted: dict[str, float]) -> dict[str, float]:
     return {name: round(value, 1) for name, value in counted.items() if name in METRICS and 0 <= value < 1e18}
+
+
+@contextlib.contextmanager
+def _crowding() -> Iterator[None]:
+    """The arbiter itself can run out of GPU memory, even as it starts CUDA."""
+    try:
+        yield
+    except RuntimeError as error:
+        if driver.OUT_OF_MEMORY not in str(error):
+            raise
+        raise Crowded(Unavailable("Too little GPU memory is free to compare the kernel with the reference.")) from error
+
+
+def _is_gpu_free() -> bool:
+    with contextlib.suppress(Crowded), _crowding():
+        torch.cuda.empty_cache()
+        free, total = torch.cuda.mem_get_info()
+        return free > 0.85 * total
+    return False
 
 
 class Trial:
@@ -33,8 +53,9 @@ class Trial:
     def run(self) -> Verdict:
         try:
             try:
-                self._attempt(frugal=False)
-            except (Crowded, torch.OutOfMemoryError):
+                with _crowding():
+                    self._attempt(frugal=False)
+            except Crowded:
                 self._attempt_alone()
         except Fault as fault:
             outcome, reason = fault.outcome, str(fault)
@@ -45,15 +66,18 @@ class Trial:
 
     def _attempt_alone(self) -> None:
         self.host.dismiss()
-        torch.cuda.empty_cache()
         if not self.host.gate.memory.is_exclusive:
             self.host.gate.take_memory(alone=True)
+        # A task with small tensors holds no lock on the memory, and yet may fill it for a while.
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not _is_gpu_free() and time.monotonic() < deadline:
+            time.sleep(0.2)
+            self.host.patrol()
         try:
-            self._attempt(frugal=True)
+            with _crowding():
+                self._attempt(frugal=True)
         except Crowded as crowded:
             raise crowded.fault from crowded
-        except torch.OutOfMemoryError as error:
-            raise Rejected("The kernel and the reference leave too little GPU memory to compare them.") from error
 
     def _attempt(self, *, frugal: bool) -> None:
         with self._phase("start"):
