@@ -153,11 +153,10 @@ def _rank(situation: Situation, strategies: QuerySet[Strategy], experience: Expe
 def _guidance(
     revisions: list[Revision], transition: Transition | None, task: Task | None, team: Team | None
 ) -> list[str]:
-    ids = [revision.strategy_id for revision in revisions]
-    about = Q(revision__strategy__in=ids) | Q(revision__strategy__merged_into__in=ids)
+    about = Q(heir__in=[revision.strategy_id for revision in revisions])
     if transition:
         about |= Q(transition=transition)
     if task:
         about |= Q(kernel__revision__task=task)
-    promoted = Annotation.objects.visible_to_team(team).filter(about, state=State.PROMOTED)
+    promoted = Annotation.objects.visible_to_team(team).with_heir().filter(about, state=State.PROMOTED)
     return [annotation.for_prompt for annotation in promoted.order_by("-id")[:GUIDANCE]]

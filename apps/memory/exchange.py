@@ -55,8 +55,8 @@ class Imported:
 def export() -> Document:
     """What is promoted for the whole organization. Nothing of a single team's is in it."""
     on_strategy, on_transition = defaultdict(list), defaultdict(list)
-    guidance = Annotation.objects.filter(state=State.PROMOTED, team=None)
-    for strategy, transition, text in guidance.values_list("revision__strategy", "transition", "text"):
+    guidance = Annotation.objects.with_heir().filter(state=State.PROMOTED, team=None)
+    for strategy, transition, text in guidance.values_list("heir", "transition", "text"):  # type: ignore[misc]
         on_strategy[strategy].append(text)
         on_transition[transition].append(text)
     revisions = Revision.objects.filter(pk__in=Strategy.objects.promoted().values("current"))
@@ -111,7 +111,7 @@ def _propose_strategy(entry: StrategyEntry, direction: Direction) -> list[bool]:
     else:
         slug = entry.slug if entry.slug.isascii() and not Strategy.objects.filter(slug=entry.slug).exists() else ""
         revision = Strategy.objects.propose(direction, content, author=None, origin=Origin.IMPORT, slug=slug)
-    said = Annotation.objects.filter(revision__strategy=revision.strategy_id)
+    said = Annotation.objects.with_heir().filter(heir=revision.strategy.heir.pk)  # type: ignore[misc]
     return [not known, *(_propose_guidance(revision, said, text) for text in entry.guidance)]
 
 

@@ -26,6 +26,6 @@ def follow_visibility(instance: Task, created: bool, **_: object) -> None:
         if team:
             sources = Q(cited__task=instance) | Q(kernel__revision__task=instance)
             drawn = Revision.objects.filter(sources, team=None).exclude(state=State.PROMOTED)
-            hidden = list(drawn.exclude(events__action="released").values_list("pk", flat=True))
+            hidden = [revision.pk for revision in drawn.distinct() if not revision.was_released]
             Revision.objects.filter(pk__in=hidden).update(team=team)
             Annotation.objects.filter(revision__in=hidden).update(team=team)

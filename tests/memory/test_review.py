@@ -6,6 +6,7 @@ from django.db import connection
 from msgspec.structs import replace
 
 from apps.benchmarks.models import Visibility
+from apps.memory import exchange
 from apps.memory.content import Conflict, Refused
 from apps.memory.models import Annotation, Event, Evidence, Origin, Revision, State, Strategy, Transition
 from tests.memory.conftest import current
@@ -242,3 +243,50 @@ def test_a_note_cannot_be_promoted_and_guidance_needs_a_second_person(library, r
         Annotation.objects.write(current("fuse_a"), reviewer, "A note.").promote(second_reviewer)
     with pytest.raises(Refused, match="another reviewer"):
         Annotation.objects.write(current("fuse_a"), reviewer, "Do so.", guidance=True).promote(reviewer)
+
+
+def test_a_release_shows_nothing_of_a_title_that_was_edited_out(propose, step, private_task, owner):
+    proposal = propose("Tiles for Falcon", evidence=[step(2.0, None, direction="fusion", on=private_task)])
+    released = proposal.edit(owner, replace(proposal.content, title="Tiles")).release(owner)
+    assert "falcon" not in released.strategy.slug
+    assert propose("Open tiles").strategy.slug.startswith("open_tiles_")
+
+
+def test_an_edit_begun_in_private_stays_private_though_a_teammate_released_meanwhile(propose, team, owner, teammate):
+    proposal = propose(team=team)
+    proposal.edit(teammate, replace(proposal.content, title="Tiles")).release(teammate)
+    assert proposal.edit(owner, replace(proposal.content, metric="Falcon's latency.")).team == team
+
+
+def test_saving_a_team_only_task_does_not_take_back_edits_of_what_was_released(
+    propose, step, private_task, owner, outsider
+):
+    released = propose(evidence=[step(2.0, None, direction="fusion", on=private_task)]).release(owner)
+    edited = released.edit(outsider, replace(released.content, metric="Bytes."))
+    private_task.save()
+    assert edited in Revision.objects.visible_to(outsider)
+
+
+def test_guidance_follows_its_strategy_through_merges_into_prompts_pages_and_exports(
+    client, propose, ask, owner, reviewer
+):
+    first, second = propose("First"), propose("Second")
+    second.promote(reviewer)
+    Annotation.objects.write(first, owner, "Do so.", guidance=True).promote(reviewer)
+    first.strategy.merge_into(second.strategy, reviewer)
+    second.strategy.merge_into(current("fuse_a").strategy, reviewer)
+    assert ask().guidance == ["On fuse_a: Do so."]
+    document = exchange.export()
+    assert [(entry.slug, entry.guidance) for entry in document.strategies if entry.guidance] == [("fuse_a", ["Do so."])]
+    assert exchange.propose(document).proposed == 0
+    client.force_login(owner)
+    assert "Do so." in client.get(current("fuse_a").get_absolute_url()).text
+
+
+def test_a_released_proposal_is_not_merged_into_a_strategy_of_one_team(propose, team, owner, reviewer):
+    reviewer.teams.add(team)
+    source, kept = propose(team=team), propose("Secret", team=team)
+    source.promote(reviewer), kept.promote(reviewer)
+    source.release(owner)
+    with pytest.raises(Refused, match="one team"):
+        source.strategy.merge_into(kept.strategy, reviewer)

@@ -1,6 +1,7 @@
 from typing import Self
 
 from django.db import models
+from django.db.models.functions import Coalesce
 from django.urls import reverse
 
 from apps.accounts.models import Role, Team, User
@@ -16,6 +17,10 @@ Subject = Revision | Transition | Kernel
 class AnnotationQuerySet(ReviewedQuerySet["Annotation"]):
     def shown_to(self, user: User) -> Self:
         return self.visible_to(user).exclude(state=State.SUPERSEDED).select_related("author")
+
+    def with_heir(self) -> Self:
+        """Adds `heir`: the id of the strategy that one is about, or of the strategy that this was merged into."""
+        return self.annotate(heir=Coalesce("revision__strategy__merged_into", "revision__strategy"))
 
     def write(
         self, subject: Subject, author: User | None, text: str, *, line: int | None = None, guidance: bool = False
@@ -80,7 +85,7 @@ class Annotation(Reviewed):
     @property
     def for_prompt(self) -> str:
         if self.revision:  # By slug, because the title of the revision that it was written on may be unreviewed.
-            return f"On {self.revision.strategy.slug}: {self.text}"
+            return f"On {self.revision.strategy.heir.slug}: {self.text}"
         return f"On {f'the line `{self.quoted_line}`' if self.kernel else self.about}: {self.text}"
 
     def log(self, actor: User | None, action: str, comment: str = "") -> None:

@@ -88,9 +88,7 @@ class EvidenceQuerySet(TaskScoped["Evidence"]):
             stored, _ = StoredSituation.objects.get_or_create(
                 vector=situation.vector, device=parent.device, dtype=situation.dtype
             )
-            strategy = Strategy.objects.get(pk=revision.strategy_id) if revision else None
-            while strategy and strategy.merged_into:
-                strategy = strategy.merged_into
+            strategy = Strategy.objects.get(pk=revision.strategy_id).heir if revision else None
             evidence = self.create(
                 situation=stored,
                 task_id=child.revision.task_id,

@@ -30,6 +30,15 @@ class Origin(models.TextChoices):
     IMPORT = "import", "Imported"
 
 
+def drawn_for(team: Team | None, evidence: Iterable["Evidence"], kernel: Kernel | None) -> Team | None:
+    """The team that alone may see a proposal with these sources, or None if everyone may."""
+    tasks = [row.task for row in evidence] + ([kernel.revision.task] if kernel else [])
+    teams = {team, *map(audience, tasks)} - {None}
+    if len(teams) > 1:
+        raise Refused("A proposal cannot draw on the private work of two teams.")
+    return next(iter(teams), None)
+
+
 class RevisionQuerySet(ReviewedQuerySet["Revision"]):
     def add(
         self,
@@ -46,17 +55,13 @@ class RevisionQuerySet(ReviewedQuerySet["Revision"]):
     ) -> "Revision":
         """The next revision of a strategy, as a proposal. The caller is `curating`."""
         evidence = list(evidence)
-        tasks = [row.task for row in evidence] + ([kernel.revision.task] if kernel else [])
-        teams = {team, *map(audience, tasks)} - {None}
-        if len(teams) > 1:
-            raise Refused("A proposal cannot draw on the private work of two teams.")
         number = (strategy.revisions.aggregate(last=models.Max("number"))["last"] or 0) + 1
         revision = self.create(
             strategy=strategy,
             number=number,
             author=author,
             origin=origin,
-            team=next(iter(teams), None),
+            team=drawn_for(team, evidence, kernel),
             kernel=kernel or (replaces.kernel if replaces else None),
             base=base,
             replaces=replaces,
@@ -127,6 +132,11 @@ class Revision(Reviewed):
         """Whether promoting it would undo a change that was promoted after it was written."""
         return self.is_open and self.strategy.current_id not in (None, self.base_id)
 
+    @property
+    def was_released(self) -> bool:
+        """Whether a team released it, or the proposal that it is an edit of."""
+        return self.events.filter(action="released").exists() or bool(self.replaces and self.replaces.was_released)
+
     def log(self, actor: User | None, action: str, comment: str = "") -> None:
         Event.objects.log(actor, action, comment, revision=self, team=self.team)
 
@@ -185,7 +195,7 @@ class Revision(Reviewed):
                     raise
             if content == (rival or self).content and (rival or self).state in (State.PROMOTED, *OPEN):
                 raise Refused("Nothing has changed.")
-            return self.head()._succeed(content, editor, rival or self)
+            return self.head()._succeed(content, editor, rival or self, self.team)
 
     def head(self) -> "Revision":
         """The proposal that this one has become through edits."""
@@ -215,9 +225,9 @@ class Revision(Reviewed):
         team = team or self.team
         return Revision.objects.add(self.strategy, content, author, origin, team=team, evidence=evidence, base=self)
 
-    def _succeed(self, content: Content, editor: User, newest: "Revision") -> "Revision":
+    def _succeed(self, content: Content, editor: User, newest: "Revision", team: Team | None) -> "Revision":
         base = newest if newest.state == State.PROMOTED else newest.base
-        replaces, team = None if self.state == State.PROMOTED else self, self.team or newest.team
+        replaces, team = None if self.state == State.PROMOTED else self, team or self.team or newest.team
         if self.is_open:
             self.state = State.SUPERSEDED
             self.save(update_fields=["state"])

@@ -16,7 +16,7 @@ from apps.memory import scoring
 from apps.memory.content import Applies, Content, Refused
 from apps.memory.models.graph import Direction
 from apps.memory.models.review import State, curating, require
-from apps.memory.models.revisions import Origin, Revision
+from apps.memory.models.revisions import Origin, Revision, drawn_for
 from apps.memory.situation import DIMENSIONS, Situation, expected
 
 if TYPE_CHECKING:
@@ -71,8 +71,10 @@ class StrategyQuerySet(models.QuerySet["Strategy"]):
         """A new strategy, waiting for review. A kernel or evidence of a team-only task keeps it within that team."""
         content, evidence = content.checked(), list(evidence)
         kernel = kernel or next((row.child.kernel for row in evidence), None)
-        slug = slug or f"{slugify(content.title)[:60].replace('-', '_')}_{secrets.token_hex(3)}".lstrip("_")
         with curating():
+            # A slug is shown with every later revision, so it must not quote a title that only a team may see.
+            words = "strategy" if drawn_for(team, evidence, kernel) else slugify(content.title)[:60].replace("-", "_")
+            slug = slug or f"{words}_{secrets.token_hex(4)}".lstrip("_")
             strategy = self.create(slug=slug, direction=direction, vector=expected(content.applies))
             revision = Revision.objects.add(
                 strategy, content, author, origin, team=team, evidence=evidence, kernel=kernel
@@ -110,6 +112,11 @@ class Strategy(models.Model):
 
     def get_absolute_url(self) -> str:
         return reverse("memory:strategy", args=[self.slug])
+
+    @property
+    def heir(self) -> "Strategy":
+        """The strategy that holds its evidence and guidance. A merge hands on earlier ones, so there is no chain."""
+        return self.merged_into or self
 
     def point_at(self, revision: Revision) -> None:
         self.current, self.retired, self.team_id = revision, False, revision.team_id
@@ -160,15 +167,17 @@ class Strategy(models.Model):
                 raise Refused("A strategy can be merged only into another one that is in use.")
             if not source or self.merged_into_id or (self.current and self.current != source):
                 raise Refused("This strategy cannot be merged: it is merged already, or another team uses it.")
-            if kept.team_id not in (None, source.team_id):
+            proposals = list(self.revisions.visible_to(reviewer).open())
+            if any(kept.team_id not in (None, item.team_id) for item in [source, *proposals]):
                 raise Refused("That strategy is for one team only, so others would lose this one.")
             note = f"Into “{kept.title}”."
-            for proposal in self.revisions.visible_to(reviewer).open():
+            for proposal in proposals:
                 proposal.move(State.MERGED, reviewer, "merged", note)
             if not self.current and not source.is_open:
                 source.log(reviewer, "merged", note)
             self.merged_into = target
             self.withdraw(reviewer, "merged", note)
+            self.absorbed.update(merged_into=target)
             self.evidence.update(strategy=target)
             target.relocate()
             return kept.add_pitfalls(source.pitfalls, source.author, Origin.MERGE, team=source.team)

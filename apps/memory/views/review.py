@@ -95,7 +95,9 @@ def _context(request: Request, item: Revision, actions: Actions) -> dict[str, An
         "merged_into": Strategy.objects.visible_to(user).filter(pk=owner.merged_into_id or 0).first(),
         "may_promote": item.is_open and item.may_be_promoted_by(user),
         "kernel": Kernel.objects.visible_to(user).filter(pk=item.kernel_id or 0).first(),
-        "annotations": Annotation.objects.filter(revision__strategy=owner).shown_to(user),
+        "annotations": Annotation.objects.with_heir()
+        .filter(Q(revision__strategy=owner) | Q(heir=owner.pk))
+        .shown_to(user),
         "events": Event.objects.visible_to(user).filter(about).described()[:30],
         **_record(item, user),
     }
