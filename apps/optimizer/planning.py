@@ -200,7 +200,7 @@ def _advise(
     among: Collection[int] | None = None,
 ) -> Advice | None:
     history = [
-        (step.direction_id, step.gain or 0.0) for step in (parent.lineage if parent else []) if step.direction_id
+        (step.direction_id, step.standing_gain) for step in (parent.lineage if parent else []) if step.direction_id
     ]
     return advise(
         _situation(run, parent),

@@ -38,7 +38,12 @@ def kernels(reply: str) -> list[str]:
 def strategy(reply: str) -> str | None:
     """The strategy that the writer says it applied."""
     named = _STRATEGY.search(_answer(reply))
-    return named[1].lower().strip("_") if named else None
+    return spelled(named[1]) if named else None
+
+
+def spelled(slug: str) -> str:
+    """Without the capitals and the emphasis that a writer may add."""
+    return slug.lower().strip("_")
 
 
 def _answer(reply: str) -> str:

@@ -69,7 +69,9 @@ class RunReport(Struct, frozen=True):
 
     @classmethod
     def of(cls, run: Run) -> Self:
-        result = run.result
+        result, error = run.result, run.error
+        if result and result.disqualified_at:
+            error, result = f"Its kernel has been disqualified: {result.disqualified_for}", None
         profile = result.report.profile if result else None
         return cls(
             run=run.pk,
@@ -77,7 +79,7 @@ class RunReport(Struct, frozen=True):
             suite=run.revision.task.suite,
             status=run.status,
             refused=bool(run.baseline and run.baseline.verdict != Outcome.CORRECT),
-            error=run.error,
+            error=error,
             device=run.device.name,
             stack=result.stack if result else run.device.stack,
             speedup=result.speedup if result else None,
@@ -201,7 +203,7 @@ def moves(team: Team | None) -> Iterator[Move]:
 
 def best_source(run: Run) -> str | None:
     """Always a kernel file, so that whatever uses it needs no special case for a reference that is kept."""
-    if run.result is None:
+    if run.result is None or run.result.disqualified_at:
         return None
     return run.result.kernel.source if run.result.kernel else run.revision.source + KEEP_THE_REFERENCE
 

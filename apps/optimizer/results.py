@@ -1,5 +1,7 @@
 """Stores what a piece of work found, in the run and in memory. The caller has the run locked, and saves it."""
 
+from django.db.models import Q
+
 from apps.benchmarks.judge.verdict import Outcome, Verdict
 from apps.benchmarks.models import Evaluation, Kernel
 from apps.memory import scoring
@@ -65,8 +67,9 @@ def store_confirmation(run: Run, step: Step | None, verdict: Verdict) -> None:
     if run.accepts(evaluation):
         run.result = evaluation
         return
-    # A win that did not hold is evidence of nothing: the fault may lie with the kernel, the build or the clock.
-    Evidence.objects.filter(child=step.evaluation, gain__gt=0).forget()
+    if verdict.verdict != Outcome.TASK_ERROR and not evaluation.disqualified_at:
+        # A win that did not hold is evidence of nothing, and no more is a time that was compared with it.
+        Evidence.objects.filter(Q(child=step.evaluation, gain__gt=0) | Q(parent=step.evaluation, failure="")).forget()
     if verdict.verdict == Outcome.CORRECT:
         run.note(f"Step {step.number} was no faster than the reference when it was measured again.")
     else:

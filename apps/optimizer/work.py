@@ -44,7 +44,7 @@ def _match_recipes(run: Run, judge: Judge, device: str) -> Save:
     try:
         slugs = recipes.matching(judge, job, _applied(parent), candidates) if candidates else []
     except ScriptError as error:
-        return partial(results.store_matches, matches=[], note=storable(f"Recipes could not be matched: {error}"))
+        return partial(results.store_matches, matches=[], note=f"Recipes could not be matched: {error}")
     return partial(results.store_matches, matches=[item.pk for item in strategies if item.slug in slugs])
 
 

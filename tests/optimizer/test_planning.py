@@ -2,12 +2,13 @@ from datetime import timedelta
 
 import pytest
 
+from apps.benchmarks.judge.verdict import Language, Outcome, Verdict
 from apps.benchmarks.models import Task, Visibility
 from apps.memory.content import Content
 from apps.memory.models import Direction, Evidence, Strategy
 from apps.optimizer import planning, results
 from apps.optimizer.models import Kind, Phase, Run, RunError, Status, StepStatus, Ticket
-from apps.optimizer.reports import best_source
+from apps.optimizer.reports import RunReport, best_source
 from tests.memory.verdicts import TASK, passed
 from tests.optimizer.conftest import RECIPES, Player
 from tests.optimizer.llm_server import reply
@@ -231,3 +232,66 @@ def test_an_agents_step_holds_no_worker_and_takes_one_reply(play):
     assert run.open_step.kernel.source == "class ModelNew: ...\n"
     with pytest.raises(RunError, match="not waiting"):
         run.answer(1, "Another.")
+
+
+def test_in_flat_memory_evidence_goes_to_the_direction_of_the_strategy_that_was_applied(play):
+    Strategy.objects.filter(slug="one_pass").update(prior=1.0)
+    play(memory_mode="flat").write(2.0, "fuse_a")
+    assert Evidence.objects.values_list("direction", "strategy__slug").get() == ("fusion", "fuse_a")
+
+
+@pytest.mark.parametrize("name", ["Fuse_Rows", "_fuse_"])
+def test_a_reply_can_name_an_imported_strategy_however_it_is_spelled(play, name):
+    Strategy.objects.filter(slug="fuse_b").update(slug=name)
+    assert slug(play().write(2.0, name)) == name
+
+
+def test_strategies_that_refine_written_code_are_not_offered_for_a_reference(play):
+    Strategy.objects.filter(slug="fuse_a").update(applies={"languages": ["cuda"]}, prior=1.0)
+    Direction.objects.filter(slug="fusion").update(prior=1.0)
+    player = play(language="cuda")
+    assert slug(player.write(2.0, language=Language.CUDA)) == "fuse_b"
+    assert slug(player.run.open_step) == "fuse_a"
+
+
+def test_a_loss_measured_from_a_win_that_did_not_hold_is_forgotten_with_it(play):
+    player = play(max_steps=2)
+    player.write(5.0), player.write(2.0)
+    player.confirm(1.0)
+    assert not Evidence.objects.exists()
+
+
+def test_a_fault_of_the_host_while_confirming_costs_no_evidence(play):
+    player = play(max_steps=1)
+    step = player.write(2.0)
+    player.store(results.store_confirmation, step, Verdict(Outcome.TASK_ERROR, "Out of memory."))
+    assert Evidence.objects.get().child == step.evaluation
+
+
+def test_a_disqualified_gain_draws_no_attention(play, reviewer):
+    player = play()
+    cheat = player.write(2.0)
+    player.answer(reply(player.source()))
+    cheat.evaluation.disqualify(reviewer, "It caches.")
+    player.judge(3.0)
+    assert [move["gain"] for move in player.run.open_step.terms["moves"]] == [0, 0]
+
+
+def test_a_result_that_was_disqualified_is_neither_reported_nor_written(play, reviewer):
+    player = play(max_steps=1)
+    cheat = player.write(9.0)
+    player.confirm(9.0)
+    cheat.evaluation.disqualify(reviewer, "It caches.")
+    run = Run.objects.get()
+    report = RunReport.of(run)
+    assert (report.speedup, report.speedup_vs_compile, best_source(run)) == (None, None, None)
+    assert report.error == "Its kernel has been disqualified: It caches."
+
+
+def test_a_reason_that_cannot_be_stored_as_it_is_does_not_stall_a_run(play, revision, device):
+    player = play(max_steps=1)
+    player.write(2.0)
+    player.confirm("a\0b\ud800")
+    refused = Player(Run.objects.start(revision, device))
+    refused.store(results.store_baseline, Verdict(Outcome.TASK_ERROR, "a\0b\ud800"))
+    assert (player.run.notes[0][-4:], refused.run.error) == ("a?b?", "a?b?")

@@ -244,7 +244,7 @@ class Run(models.Model):
         return bool(timing and not evaluation.disqualified_at and (timing.low > 1 or self.kind == Kind.SUBMISSION))
 
     def note(self, text: str) -> None:
-        text = Truncator(text).chars(NOTE_CHARACTERS)
+        text = Truncator(storable(text)).chars(NOTE_CHARACTERS)
         if text and text not in self.notes:
             self.notes.append(text)
 
@@ -265,7 +265,7 @@ class Run(models.Model):
             async_task(TASK, self.pk, cluster=queue_name(device, self.model, self.lane))
 
     def end(self, status: Status, error: str = "") -> None:
-        self.status, self.error, self.finished_at = status, error, timezone.now()
+        self.status, self.error, self.finished_at = status, storable(error), timezone.now()
 
     def cancel(self) -> None:
         """Stop, and keep what was found. Work that is under way is still stored when it ends."""

@@ -113,6 +113,12 @@ class Step(models.Model):
         return self.evaluation.reason if self.evaluation else self.error
 
     @property
+    def standing_gain(self) -> float:
+        """Nothing while either of the two measurements is disqualified."""
+        ends = (self.evaluation, self.run.evaluation_of(self.parent))
+        return 0.0 if any(end and end.disqualified_at for end in ends) else self.gain or 0.0
+
+    @property
     def twin(self) -> "Step | None":
         """The earlier step of this run in which the same kernel was judged."""
         return self.run.steps.filter(kernel=self.kernel, status=StepStatus.JUDGED, number__lt=self.number).first()
@@ -126,7 +132,10 @@ class Step(models.Model):
         """Store a writer's reply, with the kernel and the strategy that it names."""
         self.reply, self.status = reply, StepStatus.JUDGING
         if (named := replies.strategy(reply)) and not self.repairs:
-            self.strategy = Revision.objects.filter(pk__in=self.offered, strategy__slug=named).first()
+            offered = Revision.objects.filter(pk__in=self.offered).select_related("strategy")
+            self.strategy = next((item for item in offered if replies.spelled(item.strategy.slug) == named), None)
+            if self.strategy:  # Flat memory offers strategies of several directions.
+                self.direction_id = self.strategy.strategy.direction_id
         try:
             self.take(replies.kernels(reply)[0])
         except SourceError as error:
