@@ -18,7 +18,7 @@ class ScopedTokenAuthentication(TokenAuthentication):
             raise exceptions.AuthenticationFailed("Invalid token.")
         user, found = super().authenticate_credentials(token)
         found.note_use()
-        user.role = min(user.role, found.scope)  # For this request alone: the API never saves a user.
+        user.role = min(user.role, found.scope)  # For this request alone: the API never saves this instance.
         return user, found
 
 
@@ -30,10 +30,20 @@ class TokenScheme(KnoxTokenScheme):
 
 
 class EngineersWrite(permissions.IsAuthenticated):
+    reads, writes = Role.VIEWER, Role.ENGINEER
+
     def has_permission(self, request: Request, view: object) -> bool:
-        if request.user.is_authenticated and request.method not in permissions.SAFE_METHODS:
-            require_scoped(request, Role.ENGINEER)
+        if request.user.is_authenticated:
+            require_scoped(request, self.reads if request.method in permissions.SAFE_METHODS else self.writes)
         return super().has_permission(request, view)
+
+
+class AdminsWrite(EngineersWrite):
+    writes = Role.ADMIN
+
+
+class Admins(AdminsWrite):
+    reads = Role.ADMIN
 
 
 def require_scoped(request: Request, role: Role) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 from django import forms
 from django.contrib.auth import forms as auth_forms
 
-from apps.accounts.models import Invitation, Role, Scope, Team, Token, User
+from apps.accounts.models import MAX_TOKEN_DAYS, TOKEN_DAYS, Invitation, Role, Scope, Team, Token, User
 
 
 class JoinForm(auth_forms.UserCreationForm):
@@ -53,7 +53,7 @@ class PersonForm(forms.ModelForm):
 class TokenForm(forms.Form):
     name = forms.CharField(max_length=80, help_text="Where you will use it.")
     scope = forms.Field()
-    days = forms.IntegerField(label="Days until it expires", min_value=1, max_value=365, initial=90)
+    days = forms.IntegerField(label="Days until it expires", min_value=1, max_value=MAX_TOKEN_DAYS, initial=TOKEN_DAYS)
 
     def __init__(self, *args: Any, user: User, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

@@ -4,12 +4,15 @@ from datetime import datetime, timedelta
 from typing import Self
 
 from django.contrib.auth.models import AbstractUser
+from django.contrib.auth.tokens import default_token_generator
 from django.db import models, transaction
 from django.urls import reverse
 from django.utils import timezone
+from django.utils.http import urlsafe_base64_encode
 from knox.models import AbstractAuthToken
 
 INVITATION_LIFE = timedelta(days=7)
+TOKEN_DAYS, MAX_TOKEN_DAYS = 90, 365
 
 
 class Role(models.IntegerChoices):
@@ -38,6 +41,11 @@ class User(AbstractUser):  # type: ignore[django-manager-missing]  # knox has no
 
     def has_role(self, role: Role) -> bool:
         return self.is_active and self.role >= role
+
+    def password_link(self) -> str:
+        """The path at which this person sets a new password, once."""
+        secret = default_token_generator.make_token(self)
+        return reverse("set_password", args=[urlsafe_base64_encode(b"%d" % self.pk), secret])
 
 
 class InvitationSpent(Exception):
@@ -111,12 +119,17 @@ class Scope(models.IntegerChoices):
     READ = Role.VIEWER.value
     SUBMIT = Role.ENGINEER.value
     REVIEW = Role.REVIEWER.value
+    ADMIN = Role.ADMIN.value
 
 
 class Token(AbstractAuthToken):
     name: "models.CharField[str, str]" = models.CharField(max_length=80)
     scope: "models.IntegerField[int, int]" = models.PositiveSmallIntegerField(choices=Scope, default=Scope.READ)
     last_used_at: "models.DateTimeField[datetime | None, datetime | None]" = models.DateTimeField(null=True, blank=True)
+    # A leaked token must not live on in the tokens that it made.
+    maker: "models.ForeignKey[Token | None, Token | None]" = models.ForeignKey(
+        "self", models.CASCADE, null=True, blank=True, related_name="+"
+    )
 
     class Meta:
         ordering = ["-created"]

@@ -1,12 +1,9 @@
 from django.contrib import messages
 from django.contrib.auth import login
 from django.contrib.auth.decorators import login_not_required
-from django.contrib.auth.tokens import default_token_generator
 from django.db.models import Count
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
-from django.urls import reverse
-from django.utils.http import urlsafe_base64_encode
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
@@ -93,9 +90,8 @@ def person(request: Request, pk: int) -> HttpResponse:
 @never_cache
 def password_link(request: Request, pk: int) -> HttpResponse:
     user = get_object_or_404(User, pk=pk)
-    path = reverse("set_password", args=[urlsafe_base64_encode(b"%d" % pk), default_token_generator.make_token(user)])
     form = PersonForm(instance=user, admin=request.user)
-    context = {"form": form, "person": user, "link": request.build_absolute_uri(path)}
+    context = {"form": form, "person": user, "link": request.build_absolute_uri(user.password_link())}
     return render(request, "accounts/person.html", context)
 
 

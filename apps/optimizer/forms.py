@@ -3,6 +3,7 @@ from typing import Any
 import django_filters as filters
 from django import forms
 from django.db import transaction
+from django.utils.safestring import SafeString
 
 from apps.accounts.models import User
 from apps.benchmarks import filters as shared
@@ -14,6 +15,7 @@ from apps.optimizer.models.runs import LANGUAGES, default_model
 from apps.optimizer.views.shared import default_device
 
 LANGUAGE_NAMES = {"cuda": "CUDA", "triton": "Triton", "cpp": "C++", "extension": "Torch extension"}
+NO_WORKER = SafeString("No worker is online. A run waits until <code>kernelhub worker</code> serves its device.")
 
 
 class DevicesField(forms.ModelMultipleChoiceField):
@@ -24,7 +26,7 @@ class DevicesField(forms.ModelMultipleChoiceField):
         self.known = list(Device.objects.all())
         self.initial = [default_device()] if self.known else []
         if not any(device.pk in self.online for device in self.known):
-            self.help_text = "No worker is online. A run waits until <code>kernelhub worker</code> serves its device."
+            self.help_text = NO_WORKER
 
     def label_from_instance(self, obj: Any) -> str:
         return f"{obj}" if obj.pk in self.online else f"{obj} (no worker online)"
@@ -79,7 +81,9 @@ class RunForm(forms.ModelForm):
 
 
 class KernelForm(forms.Form):
-    source = SourceField(sources.check_kernel, label="Kernel", help_text="A file that defines <code>ModelNew</code>.")
+    source = SourceField(
+        sources.check_kernel, label="Kernel", help_text=SafeString("A file that defines <code>ModelNew</code>.")
+    )
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

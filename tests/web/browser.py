@@ -33,7 +33,7 @@ def watched(chromium, **options):
         yield context.new_page()
     finally:
         context.close()
-    assert faults == []
+    assert faults == [], faults
 
 
 def _is_local(url):

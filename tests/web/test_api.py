@@ -123,3 +123,13 @@ def test_a_reviewer_disqualifies_and_the_board_follows(revision, reviewer):
 def test_strategies_are_listed_by_direction_and_read_in_full(api, library):
     assert {row["slug"] for row in api.get("strategies", direction="fusion").json()["results"]} == {"fuse_a", "fuse_b"}
     assert api.get("strategies/fuse_a").json()["steps"] == ["Do it."]
+
+
+def test_strategies_stand_by_what_they_gained_in_the_tasks_that_one_may_see(client, world, outsider):
+    def standings():
+        return client.get("/api/v1/standings/strategy/", headers=bearer(outsider)).json()
+
+    assert [(row["slug"], row["tries"], row["wins"]) for row in standings()] == [(world.strategy.slug, 2, 1)]
+    world.task.visibility = "team"
+    world.task.save()
+    assert standings() == []

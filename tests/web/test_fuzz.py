@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from schemathesis import GenerationMode
 from schemathesis.specs.openapi.checks import response_schema_conformance
 
+from apps.accounts.models import Scope
 from kernelhub.wsgi import application
 from tests.web.world import bearer
 
@@ -27,9 +28,10 @@ def schema(world):
 
 def test_no_request_makes_the_api_fail_or_stray_from_its_schema(schema, world, admin):
     admin.teams.add(world.team)
-    headers, answered = bearer(admin), set()
+    headers, answered = bearer(admin, Scope.ADMIN), set()
     rows = {"tasks": world.task, "runs": world.run, "kernels": world.kernel, "evaluations": world.evaluation}
     rows |= {"boards": world.board, "devices": world.device, "workers": world.worker, "teams": world.team}
+    rows |= {"people": world.owner, "invitations": world.invitation}
     for result in schema.get_all_operations():
         operation = result.ok()
         cases = operation.as_strategy() | operation.as_strategy(generation_mode=GenerationMode.NEGATIVE)

@@ -7,6 +7,7 @@ import pytest
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 from django.urls import URLResolver, get_resolver, reverse
+from django.utils.html import escape
 
 from apps.benchmarks.models import Task
 from tests.memory.verdicts import TASK
@@ -15,7 +16,18 @@ from tests.web.world import MARKUP, SECRET, finished_run
 PEOPLE = ["anonymous", "viewer", "outsider", "reviewer", "owner", "admin"]
 ANYONE, MEMBERS, ENGINEERS = set(PEOPLE), set(PEOPLE[1:]), set(PEOPLE[2:])
 REVIEWERS, OWNERS, ADMINS = {"reviewer", "admin"}, {"owner", "admin"}, {"admin"}
-TASK_SCOPED = {"task", "run", "kernel", "evaluation", "board"}
+TASK_SCOPED = {"task", "run", "kernel", "evaluation", "board", "annotation"}
+
+METHODS = ("get", "post", "patch", "delete")
+# Memory's pages take several verbs at one URL.
+VERBS = {
+    "memory:transition": {"annotate": ENGINEERS},
+    "memory:kernel": {"annotate": ENGINEERS},
+    "memory:annotation": {"edit": ENGINEERS}
+    | dict.fromkeys(["promote", "request_changes", "reject", "retire"], REVIEWERS),
+    "memory:revision": dict.fromkeys(["annotate", "release"], ENGINEERS)
+    | dict.fromkeys(["promote", "request_changes", "reject", "retire", "restore", "merge", "refile"], REVIEWERS),
+}
 
 
 class Rule(NamedTuple):
@@ -23,6 +35,7 @@ class Rule(NamedTuple):
     get: set | None = MEMBERS  # None: the method is not offered.
     post: set | None = None
     patch: set | None = None
+    delete: set | None = None
 
 
 RULES = {
@@ -101,8 +114,30 @@ RULES = {
     "api:device-detail": Rule("device"),
     "api:worker-list": Rule(),
     "api:worker-detail": Rule("worker"),
-    "api:team-list": Rule(),
-    "api:team-detail": Rule("team"),
+    "api:team-list": Rule(post=ADMINS),
+    "api:team-detail": Rule("team", patch=ADMINS),
+    "api:user-list": Rule(),
+    "api:user-detail": Rule("owner", patch=ADMINS),
+    "api:user-password": Rule("owner", None, ADMINS),
+    "api:invitation-list": Rule("", ADMINS, ADMINS),
+    "api:invitation-detail": Rule("invitation", ADMINS, delete=ADMINS),
+    "api:token-list": Rule(post=MEMBERS),
+    "api:token-detail": Rule("token", None, delete={"owner"}),
+    "api:strategy-standings": Rule(),
+    "memory:overview": Rule(),
+    "memory:direction": Rule("direction"),
+    "memory:transition": Rule("transition"),
+    "memory:advise": Rule(),
+    "memory:search": Rule(),
+    "memory:strategy": Rule("strategy"),
+    "memory:revision": Rule("proposal"),
+    "memory:similar": Rule("proposal"),
+    "memory:edit": Rule("proposal", ENGINEERS, ENGINEERS),
+    "memory:propose": Rule("", ENGINEERS, ENGINEERS),
+    "memory:queue": Rule(),
+    "memory:audit": Rule(),
+    "memory:annotation": Rule("annotation"),
+    "memory:kernel": Rule("kernel"),
 }
 
 
@@ -115,19 +150,23 @@ def routes(patterns=None, prefix=""):
             yield f"{prefix}{entry.name}", list(entry.pattern.converters)
 
 
-def urls(world):
+def named_urls(world):
     fixed = {"number": 1, "by": "suite", "uidb64": "MQ", "token": "spent", "secret": world.link.split("/")[2]}
-    fixed |= {"key": world.token.token_key, "slug": world.strategy.slug}
+    fixed |= {"key": world.token.token_key, "source": world.transition.source_id, "target": world.transition.target_id}
     for name, arguments in routes():
         if rule := RULES.get(name):
-            values = {key: getattr(world, rule.of).pk if key == "pk" else fixed[key] for key in arguments}
-            yield reverse(name, kwargs=values), rule
+            values = {key: fixed.get(key) or getattr(getattr(world, rule.of), key) for key in arguments}
+            yield name, reverse(name, kwargs=values)
 
 
-def visit(client, method, url):
+def urls(world):
+    return [(url, RULES[name]) for name, url in named_urls(world)]
+
+
+def visit(client, method, url, data=None):
     with transaction.atomic():
-        extra = {"data": {}, "content_type": "application/json"} if "/api/" in url and method != "get" else {}
-        response = getattr(client, method)(url, **extra)
+        extra = {"content_type": "application/json"} if "/api/" in url and method != "get" else {}
+        response = getattr(client, method)(url, data or {}, **extra)
         transaction.set_rollback(True)
     return response
 
@@ -137,7 +176,7 @@ def is_refusal(response):
 
 
 def test_every_url_has_a_rule():
-    assert {name for name, _ in routes() if not name.startswith("memory:")} == {*RULES, "mcp"}  # See test_mcp.
+    assert {name for name, _ in routes()} == {*RULES, "mcp"}  # See test_mcp.
 
 
 @pytest.mark.parametrize("who", PEOPLE)
@@ -146,7 +185,7 @@ def test_each_person_reaches_what_their_role_allows_and_markup_stays_text(client
         client.force_login(request.getfixturevalue(who))
     wrong = []
     for url, rule in urls(world):
-        for method in ("get", "post", "patch"):
+        for method in METHODS:
             allowed = getattr(rule, method)
             if allowed is None and (method != "get" or who == "anonymous"):
                 continue
@@ -157,14 +196,34 @@ def test_each_person_reaches_what_their_role_allows_and_markup_stays_text(client
                 wrong.append((method, url, response.status_code))
             if response.get("Content-Type", "").startswith("text/html"):
                 assert MARKUP not in response.text, url
+                assert "&lt;/" not in response.text, url  # The hub's own markup, escaped by mistake.
                 assert not re.search(r'<\w[^<>]*\s(style|on\w+)="|<script>|<style', response.text), url
     assert wrong == []
 
 
-def test_the_memory_pages_need_a_sign_in(client, db):
-    for name, arguments in routes():
-        if name.startswith("memory:"):
-            assert is_refusal(client.get(reverse(name, args=[1] * len(arguments)))), name
+def test_each_verb_of_memorys_pages_needs_its_role(client, world, request):
+    places, wrong = dict(named_urls(world)), []
+    data = {"target": world.strategy.pk, "direction": world.direction.slug, "comment": MARKUP, "text": MARKUP}
+    for who in PEOPLE:
+        if who != "anonymous":
+            client.force_login(request.getfixturevalue(who))
+        for name, verbs in VERBS.items():
+            for verb, allowed in verbs.items():
+                response = visit(client, "post", places[name], {"action": verb, **data})
+                if is_refusal(response) == (who in allowed) or response.status_code == 400 or MARKUP in response.text:
+                    wrong.append((who, name, verb, response.status_code))
+    assert wrong == []
+
+
+def test_markup_in_strategies_and_annotations_is_shown_as_text(client, world, viewer):
+    client.force_login(viewer)
+    places = dict(named_urls(world))
+    for name in ("direction", "transition", "search", "strategy", "revision", "queue", "audit", "annotation", "kernel"):
+        assert escape(MARKUP) in client.get(places[f"memory:{name}"]).text, name
+    for url in (f"/memory/advise/?task={world.task.pk}", "/memory/strategies/?q=alert", "/leaderboards/strategies/"):
+        page = client.get(url).text
+        assert escape(MARKUP) in page, url
+        assert MARKUP not in page, url
 
 
 @pytest.mark.parametrize("who", ["outsider", "reviewer", "admin"])
@@ -173,7 +232,7 @@ def test_a_team_only_task_leaves_no_trace_for_anyone_outside_the_team(client, wo
     world.task.save()
     client.force_login(request.getfixturevalue(who))
     for url, rule in urls(world):
-        for method in ("get", "post", "patch"):
+        for method in METHODS:
             if getattr(rule, method) is not None:
                 response = visit(client, method, url)
                 assert SECRET not in response.text, url

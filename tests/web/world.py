@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from apps.accounts.models import Invitation, Role, Scope, Token, User
 from apps.benchmarks.judge.verdict import KernelTime, ProbeResult
 from apps.benchmarks.models import Device, Evaluation, Task
-from apps.memory.models import Direction, Strategy
+from apps.memory.content import Content
+from apps.memory.models import Annotation, Direction, Evidence, Strategy, Transition
 from apps.optimizer.models import Run, Ticket, Worker
 from tests.memory.verdicts import GPU, TASK, failed, passed
 
@@ -46,6 +47,22 @@ def finished_run(revision, author, direction=None):
     run.save()
     Ticket.objects.filter(run=run).delete()
     return run
+
+
+def curated(run, author, reviewer):
+    """A promoted strategy with an outcome, an edit of it that awaits review, and annotations on all that takes them."""
+    direction, transition = Direction.objects.first(), Transition.objects.first()
+    content = Content(MARKUP, MARKUP, [MARKUP], [MARKUP], MARKUP, example=f"# {MARKUP}", recipe=f"# {MARKUP}")
+    promoted = Strategy.objects.propose(direction, content, author=author)
+    promoted.promote(reviewer, MARKUP)
+    for step in run.steps.all():
+        Evidence.objects.record(parent=run.baseline, child=step.evaluation, direction=direction, revision=promoted)
+    proposal = promoted.edit(author, replace(content, when=f"{MARKUP} again"))
+    Annotation.objects.write(transition, author, MARKUP)
+    Annotation.objects.write(promoted, author, MARKUP, guidance=True)
+    annotation = Annotation.objects.write(run.result.kernel, author, f"{MARKUP} {SECRET}", line=1, guidance=True)
+    places = {"direction": direction, "transition": transition, "strategy": promoted.strategy}
+    return places | {"proposal": proposal, "annotation": annotation}
 
 
 def bearer(user, scope=Scope.REVIEW, **options):
@@ -95,5 +112,5 @@ def world(owner, team, admin, device, library):
         invitation=invitation,
         link=link,
         token=Token.objects.get(),
-        strategy=Strategy.objects.promoted().first(),
+        **curated(run, owner, admin),
     )

@@ -152,9 +152,21 @@ class Migration(migrations.Migration):
                 ("name", models.CharField(max_length=80)),
                 (
                     "scope",
-                    models.PositiveSmallIntegerField(choices=[(1, "Read"), (2, "Submit"), (3, "Review")], default=1),
+                    models.PositiveSmallIntegerField(
+                        choices=[(1, "Read"), (2, "Submit"), (3, "Review"), (4, "Admin")], default=1
+                    ),
                 ),
                 ("last_used_at", models.DateTimeField(blank=True, null=True)),
+                (
+                    "maker",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="accounts.token",
+                    ),
+                ),
                 (
                     "user",
                     models.ForeignKey(

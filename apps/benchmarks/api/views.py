@@ -8,7 +8,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.accounts.api import require_scoped
-from apps.accounts.models import Role, Team, User
+from apps.accounts.models import Role, User
 from apps.benchmarks.api import serializers
 from apps.benchmarks.filters import TaskFilter
 from apps.benchmarks.models import Device, Evaluation, Task
@@ -36,13 +36,6 @@ class Rows(viewsets.ReadOnlyModelViewSet):
 
     def paged(self, serializer_class: type, rows: QuerySet) -> Response:
         return self.get_paginated_response(serializer_class(self.paginate_queryset(rows), many=True).data)
-
-
-class Teams(Rows):
-    """The teams of the organization."""
-
-    queryset = Team.objects.all()
-    serializer_class = serializers.TeamSerializer
 
 
 class Devices(Rows):

@@ -12,10 +12,11 @@ from apps.benchmarks.api.views import Rows
 from apps.benchmarks.filters import PRECISIONS, BoardFilter, StandingsFilter
 from apps.benchmarks.models import Board
 from apps.benchmarks.views.boards import with_task
-from apps.memory.models import Strategy
+from apps.memory.models import Evidence, Strategy
 from apps.optimizer.api import serializers
+from apps.optimizer.forms import EvidenceFilter
 from apps.optimizer.models import Worker
-from apps.optimizer.views.overview import GROUPINGS, standings_of
+from apps.optimizer.views.overview import GROUPINGS, standings_of, strategy_standings_of
 from apps.optimizer.views.shared import measure_again
 
 
@@ -43,6 +44,21 @@ def standings(request: Request, by: str) -> Response:
     if not chosen.is_valid():
         raise translate_validation(chosen.errors)
     return Response(serializers.StandingSerializer(standings_of(chosen.qs, by), many=True).data)
+
+
+@extend_schema(
+    operation_id="standings_of_strategies",
+    parameters=[OpenApiParameter("device", int)],
+    responses=serializers.StrategyStandingSerializer(many=True),
+)
+@api_view()
+def strategy_standings(request: Request) -> Response:
+    """The promoted strategies, by what they gained in the newest outcomes that the caller may see."""
+    chosen = EvidenceFilter(request.GET, Evidence.objects.visible_to(request.user).counted())
+    if not chosen.is_valid():
+        raise translate_validation(chosen.errors)
+    rows = strategy_standings_of(chosen.qs, request.user)
+    return Response(serializers.StrategyStandingSerializer(rows, many=True).data)
 
 
 class BoardsFilter(BoardFilter):

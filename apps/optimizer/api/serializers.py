@@ -162,3 +162,12 @@ class StandingSerializer(serializers.Serializer):
     best = serializers.FloatField()
     dollars = serializers.FloatField(required=False, help_text="By model: the mean cost of the runs that set them.")
     speedup_per_dollar = serializers.FloatField(required=False, allow_null=True)
+
+
+class StrategyStandingSerializer(serializers.Serializer):
+    slug = serializers.CharField()
+    title = serializers.CharField()
+    tries = serializers.IntegerField()
+    wins = serializers.IntegerField()
+    total = serializers.FloatField(help_text="The sum of its gains, by which it ranks.")
+    mean = serializers.FloatField(help_text="The mean gain of a try, as a ratio.")

@@ -2,7 +2,7 @@ from django.urls import path
 from rest_framework.routers import SimpleRouter
 
 from apps.benchmarks.api import views
-from apps.optimizer.api import overview, runs
+from apps.optimizer.api import overview, people, runs
 
 router = SimpleRouter(use_regex_path=False)
 router.register("tasks", views.Tasks)
@@ -13,11 +13,15 @@ router.register("boards", overview.Boards)
 router.register("strategies", overview.Strategies)
 router.register("devices", views.Devices)
 router.register("workers", overview.Workers)
-router.register("teams", views.Teams)
+router.register("teams", people.Teams)
+router.register("people", people.People)
+router.register("invitations", people.Invitations)
+router.register("tokens", people.Tokens)
 
 app_name = "api"
 urlpatterns = [
     path("me/", overview.me, name="me"),
+    path("standings/strategy/", overview.strategy_standings, name="strategy-standings"),
     path("standings/<slug:by>/", overview.standings, name="standings"),
     *router.urls,
 ]

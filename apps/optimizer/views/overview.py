@@ -13,7 +13,7 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
 from apps.accounts.access import Request, requires
-from apps.accounts.models import Role
+from apps.accounts.models import Role, User
 from apps.accounts.paging import page_of
 from apps.benchmarks import text
 from apps.benchmarks.examples import examples
@@ -51,6 +51,17 @@ def standings_of(boards: BoardQuerySet, by: str) -> QuerySet:
         return rows
     priced = rows.annotate(dollars=Coalesce(Avg(Cast("debut__runs__cost", FloatField())), 0.0))
     return priced.annotate(speedup_per_dollar=F("geomean") / NullIf("dollars", 0.0))
+
+
+def strategy_standings_of(evidence: QuerySet, user: User) -> list[Mapping[str, object]]:
+    """What each promoted strategy gained in the newest of these outcomes."""
+    older = evidence.order_by("-id").values_list("pk", flat=True)[NEWEST_OUTCOMES:].first()
+    return list(
+        evidence.filter(pk__gt=older or 0, strategy__in=Strategy.objects.promoted_for(user))
+        .values(slug=F("strategy__slug"), title=F("strategy__current__title"))
+        .annotate(tries=Count("*"), wins=Count("pk", filter=Q(gain__gt=0)), total=Sum("gain"), mean=Exp(Avg("gain")))
+        .order_by("-total", "slug")
+    )
 
 
 def home(request: Request) -> HttpResponse:
@@ -106,15 +117,8 @@ def standings(request: Request, by: str) -> HttpResponse:
 
 
 def strategies(request: Request) -> HttpResponse:
-    """What each promoted strategy gained in the newest outcomes that this person may see."""
     filters = EvidenceFilter(request.GET, Evidence.objects.visible_to(request.user).counted())
-    older = filters.qs.order_by("-id").values_list("pk", flat=True)[NEWEST_OUTCOMES:].first()
-    rows = list(
-        filters.qs.filter(pk__gt=older or 0, strategy__in=Strategy.objects.promoted_for(request.user))
-        .values(slug=F("strategy__slug"), title=F("strategy__current__title"))
-        .annotate(tries=Count("*"), wins=Count("pk", filter=Q(gain__gt=0)), total=Sum("gain"), mean=Exp(Avg("gain")))
-        .order_by("-total", "slug")
-    )
+    rows = strategy_standings_of(filters.qs, request.user)
     if request.GET.get("format") == "csv":
         return _table("by-strategy", ["slug", "title", "tries", "wins", "mean"], rows)
     context = {"filters": filters, "page": page_of(request, rows, 50), "outcomes": NEWEST_OUTCOMES}
