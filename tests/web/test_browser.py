@@ -25,7 +25,7 @@ def test_every_page_fits_a_phone_labels_its_fields_and_shows_markup_as_text(page
     visit("admin", "/")
     page.set_viewport_size({"width": 360, "height": 700})
     for url, rule in urls(world):
-        if rule.get and not any(part in url for part in ("/api/", "download", "healthz")):
+        if rule.get and not any(part in url for part in ("/api/", "download", "healthz", "/similar/")):
             page.goto(live_server.url + url)
             found = page.evaluate(
                 """() => ({

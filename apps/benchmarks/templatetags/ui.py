@@ -1,5 +1,6 @@
 """Tags and filters that all pages share."""
 
+import re
 from datetime import datetime
 from decimal import Decimal
 
@@ -11,6 +12,7 @@ from django.utils.safestring import SafeString
 
 from apps.accounts.models import Role, User
 from apps.benchmarks import highlighting
+from apps.benchmarks.judge.verdict import KernelTime
 
 register = template.Library()
 
@@ -89,6 +91,23 @@ def until(start: datetime, end: datetime) -> str:
 @register.filter
 def percent(share: float | None) -> str:
     return f"{share:.0%}" if isinstance(share, float | int) else NOTHING
+
+
+@register.filter
+def occupancy(kernel: KernelTime) -> str:
+    """As counted, or else as the profiler estimates it. Its estimate is 0 where it has none."""
+    return percent(kernel.counters.get("occupancy_percent", 0) / 100 or kernel.occupancy or None)
+
+
+@register.filter
+def counted(kernels: list[KernelTime]) -> list[KernelTime]:
+    return [kernel for kernel in kernels if kernel.counters]
+
+
+@register.filter
+def symbol(name: str) -> str:
+    """A C++ kernel's name without the return type and namespaces, which would fill a narrow column."""
+    return re.sub(r"(\b\w+|\(anonymous namespace\))::", "", name[5:]) if name.startswith("void ") else name
 
 
 @register.filter
