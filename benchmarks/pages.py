@@ -10,6 +10,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from itertools import cycle
 from pathlib import Path
 
 from kernelhub import hub
@@ -23,19 +24,33 @@ FIXED = """
 /api/v1/tasks/ /api/v1/runs/ /api/v1/runs/?status=failed /api/v1/kernels/ /api/v1/kernels/?digest=0
 /api/v1/kernels/?language=triton /api/v1/evaluations/ /api/v1/evaluations/?confirmed=true
 /api/v1/evaluations/?verdict=task_error /api/v1/boards/ /api/v1/strategies/ /api/v1/standings/person/
+/api/v1/standings/strategy/ /api/v1/people/ /api/v1/teams/ /api/v1/invitations/ /api/v1/tokens/ /api/v1/devices/
+/api/v1/workers/ /api/v1/me/
+/leaderboards/?format=csv /leaderboards/by/suite/?format=csv /leaderboards/by/team/?format=csv
+/leaderboards/by/person/?format=csv /leaderboards/by/model/?format=csv /leaderboards/strategies/?format=csv
+/memory/ /memory/strategies/ /memory/strategies/?q=shared+memory+tiles /memory/propose/ /memory/review/ /memory/audit/
+/memory/advise/ /account/password/ /logout/ /people/1/ /people/invite/ /people/teams/new/ /people/teams/1/
 """
 SAMPLED = """
 /tasks/{task}/ /runs/{run}/ /runs/{run}/steps/9/ /kernels/{kernel}/ /kernels/{kernel}/compare/
 /evaluations/{evaluation}/ /leaderboards/{board}/ /api/v1/runs/{run}/ /api/v1/runs/{run}/steps/
 /api/v1/runs/?task={task} /api/v1/kernels/?task={task} /api/v1/evaluations/?task={task} /api/v1/boards/{board}/
+/api/v1/tasks/{task}/revisions/ /leaderboards/{board}/?format=csv
+/tasks/{task}/r1/ /tasks/{task}/r1/submit/ /tasks/{task}/settings/ /tasks/{task}/revise/ /kernels/{kernel}/edit/
+/tasks/{task}/r1/download/ /kernels/{kernel}/download/
+/memory/advise/?task={task} /memory/directions/{direction}/ /memory/directions/{direction}/{direction}/
+/memory/strategies/{strategy}/ /memory/revisions/{wording}/ /memory/revisions/{wording}/similar/
+/memory/revisions/{wording}/edit/ /memory/annotations/{annotation}/ /memory/kernels/{kernel}/
 """
 
 
 def measure(tasks: int, requests: int, only: str) -> None:
+    from django.db.models import F
     from django.test import Client
 
     from apps.accounts.models import User
     from apps.benchmarks.models import Board, Evaluation, Task
+    from apps.memory.models import Annotation, Evidence, Strategy
     from benchmarks import pages_data
 
     if not User.objects.exists():
@@ -45,16 +60,20 @@ def measure(tasks: int, requests: int, only: str) -> None:
     keys = ("revision__task", "record__runs", "record__kernel", "record", "id")
     rows = list(Board.objects.visible_to(user).order_by("id").values_list(*keys))
     places = [dict(zip(("task", "run", "kernel", "evaluation", "board"), row, strict=True)) for row in rows]
+    used = Strategy.objects.filter(pk__in=Evidence.objects.values("strategy")).order_by("id")
+    strategies = cycle(used.values("direction", strategy=F("slug"), wording=F("current")))
+    annotations = cycle(Annotation.objects.visible_to(user).values(annotation=F("pk")))
+    places = [place | next(strategies) | next(annotations) for place in places]
     rng, worst = random.Random(0), 0.0
     print(f"{Task.objects.count():,} tasks, {Evaluation.objects.count():,} evaluations")
-    print(f"{'URL':<44}{'median ms':>10}{'p95 ms':>8}{'queries':>9}")
+    print(f"{'URL':<48}{'median ms':>10}{'p95 ms':>8}{'queries':>9}")
     for pattern in (FIXED + SAMPLED).split():
         if only in pattern:
             samples = [_timed(client.get, pattern.format(**rng.choice(places))) for _ in range(requests + 1)]
             times, queries = zip(*samples[1:], strict=True)  # The first request compiles the templates.
             p95 = statistics.quantiles(times, n=20, method="inclusive")[-1]
             worst = max(worst, p95)
-            print(f"{pattern:<44}{statistics.median(times):>10.0f}{p95:>8.0f}{max(queries):>9}", flush=True)
+            print(f"{pattern:<48}{statistics.median(times):>10.0f}{p95:>8.0f}{max(queries):>9}", flush=True)
     print(f"The slowest p95 is {worst:.0f} ms, against a target of {TARGET_MS}.")
 
 

@@ -1,5 +1,7 @@
 """A large hub, generated: one task is built through the models, and SQL copies it with all that hangs from it."""
 
+from itertools import cycle
+
 from django.conf import settings
 from django.db import connection, models, transaction
 from django.db.models import Max
@@ -9,7 +11,7 @@ from msgspec.structs import replace
 from apps.accounts.models import Role, Team, User
 from apps.benchmarks.judge.verdict import KernelTime, ProbeResult, Verdict
 from apps.benchmarks.models import Board, Device, Evaluation, Kernel, Task, TaskRevision
-from apps.memory.models import Evidence, Strategy
+from apps.memory.models import Annotation, Evidence, Strategy, Transition
 from apps.optimizer.models import Run, Step, Ticket
 from tests.memory.verdicts import GPU, passed
 
@@ -47,7 +49,17 @@ def generate(tasks: int) -> None:
         for model in COPIED:
             cursor.execute(_copy(model, strides, tasks - 1))
         cursor.execute("SET session_replication_role = DEFAULT")
+        _curate(people)
         cursor.execute("VACUUM ANALYZE")
+
+
+def _curate(people: list[User]) -> None:
+    """Each person has guidance on a kernel awaiting review, and a note on a strategy and on a transition."""
+    strategies, transitions = cycle(Strategy.objects.promoted()), cycle(Transition.objects.all())
+    for person, kernel in zip(people, Kernel.objects.order_by("id")[: len(people)], strict=False):
+        Annotation.objects.write(kernel, person, "Load this once.", line=1, guidance=True)
+        Annotation.objects.write(next(strategies).current, person, "It helped on short rows.")
+        Annotation.objects.write(next(transitions), person, "It did not help here.")
 
 
 def _verdict(speedup: float) -> Verdict:
@@ -65,7 +77,13 @@ def _run(revision: TaskRevision, index: int) -> None:
         facts = {"writer": "llm", "status": "judged", "gain": 0.1, "finished_at": now, "parent": parent}
         facts |= {"direction": strategy.direction, "strategy": strategy.current}
         start = run.evaluation_of(parent)
-        Evidence.objects.record(parent=start, child=evaluation, direction=strategy.direction, revision=strategy.current)
+        Evidence.objects.record(
+            parent=start,
+            child=evaluation,
+            direction=strategy.direction,
+            revision=strategy.current,
+            previous=strategy.direction_id,
+        )
         parent = run.steps.create(number=number, kernel=kernel, evaluation=evaluation, **facts)
     run.result = Evaluation.objects.record(revision, kernel, device, evaluation.report, confirmed=True)
     run.status, run.phase, run.started_at, run.finished_at = "finished", "done", now, now

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import pytest
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
-from django.urls import URLResolver, get_resolver, reverse
+from django.urls import URLResolver, get_resolver, resolve, reverse
 from django.utils.html import escape
 
 from apps.benchmarks.models import Task
+from benchmarks import pages
 from tests.memory.verdicts import TASK
 from tests.web.world import MARKUP, SECRET, finished_run
 
@@ -177,6 +178,14 @@ def is_refusal(response):
 
 def test_every_url_has_a_rule():
     assert {name for name, _ in routes()} == {*RULES, "mcp"}  # See test_mcp.
+
+
+def test_the_benchmark_times_every_page_and_list_behind_the_sign_in():
+    paths = [re.sub(r"{\w+}", "1", url).partition("?")[0] for url in (pages.FIXED + pages.SAMPLED).split()]
+    untimed = {name for name, rule in RULES.items() if rule.get not in (None, ANYONE)}
+    untimed -= {resolve(path).view_name for path in paths}
+    single = {name for name in untimed if name.endswith("-detail")} | {"api:run-step", "api:kernel-download"}
+    assert untimed - single == {"account_set_password"}  # It only redirects.
 
 
 @pytest.mark.parametrize("who", PEOPLE)
