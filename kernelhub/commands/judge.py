@@ -1,11 +1,12 @@
 """`kernelhub judge`: one verdict, with no database."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import msgspec
 import typer
 
+from apps.benchmarks.judge.source import SourceError, decode
 from apps.benchmarks.judge.verdict import Job, Mode, Outcome, Precision, Verdict
 from kernelhub import paths
 from kernelhub.commands import shared
@@ -28,11 +29,12 @@ def judge(
     """Check a kernel against its task and time it."""
     from apps.benchmarks.judge.client import Judge, JudgeError, UnknownDevice
 
-    sources = shared.read_source(task), shared.read_source(kernel)
+    task_text, kernel_text = _read(task, Outcome.TASK_ERROR, as_json), _read(kernel, Outcome.REJECTED, as_json)
     try:
         with Judge(paths.home(), compilers=False) as arbiter:
             job = Job(
-                *sources,
+                task_text,
+                kernel_text,
                 device=arbiter.resolve(device),
                 precision=precision,
                 mode=mode,
@@ -44,6 +46,17 @@ def judge(
             verdict = arbiter.evaluate(job)
     except JudgeError as error:
         shared.fail(str(error), shared.BAD_INPUT if isinstance(error, UnknownDevice) else shared.FAILED)
+    _finish(verdict, as_json)
+
+
+def _read(path: Path, blame: Outcome, as_json: bool) -> str:
+    try:
+        return decode(shared.read_bytes(path))
+    except SourceError as error:
+        _finish(Verdict(blame, str(error)), as_json)
+
+
+def _finish(verdict: Verdict, as_json: bool) -> NoReturn:
     typer.echo(msgspec.json.encode(verdict) if as_json else _summary(verdict))
     raise typer.Exit({Outcome.CORRECT: 0, Outcome.REJECTED: shared.FAILED}.get(verdict.verdict, shared.BAD_INPUT))
 

@@ -25,10 +25,15 @@ def fail(message: str, status: int = BAD_INPUT) -> NoReturn:
     raise typer.Exit(status)
 
 
-def read_source(path: Path) -> str:
+def read_bytes(path: Path) -> bytes:
     try:
-        return decode(path.read_bytes())
+        return path.read_bytes()
     except OSError as error:
         fail(f"cannot read {path}: {error.strerror}")
+
+
+def read_source(path: Path) -> str:
+    try:
+        return decode(read_bytes(path))
     except SourceError as error:
         fail(f"{path}: {error}")

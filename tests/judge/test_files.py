@@ -51,6 +51,8 @@ def test_the_exit_status_tells_a_rejection_from_bad_input(tmp_path):
     assert (rejected.returncode, rejected.stdout[:9]) == (1, "rejected:")
     broken = run(tmp_path, b"def (", kernel(), "--json", "--device", "cpu")
     assert (broken.returncode, json.loads(broken.stdout)["verdict"]) == (2, "task_error")
+    undecodable = run(tmp_path, task().encode("utf-16"), kernel(), "--json", "--device", "cpu")
+    assert (undecodable.returncode, json.loads(undecodable.stdout)["verdict"]) == (2, "task_error")
     nowhere = run(tmp_path, task().encode(), kernel(), "--device", "cuda:99")
     assert (nowhere.returncode, "no device 'cuda:99'" in nowhere.stderr) == (2, True)
 
