@@ -290,3 +290,16 @@ def test_a_released_proposal_is_not_merged_into_a_strategy_of_one_team(propose, 
     source.release(owner)
     with pytest.raises(Refused, match="one team"):
         source.strategy.merge_into(kept.strategy, reviewer)
+
+
+def test_a_change_that_waited_in_the_queue_does_not_undo_a_retirement(step, reviewer):
+    shipped = current("fuse_a")
+    for _ in range(3):
+        step("Wrong values.")
+    pitfall = Revision.objects.open().get()
+    shipped.strategy.retire(reviewer)
+    with pytest.raises(Refused, match="retired after"):
+        pitfall.promote(reviewer)
+    shipped.restore(reviewer)
+    pitfall.promote(reviewer)
+    assert current("fuse_a") == pitfall

@@ -95,11 +95,9 @@ class Annotation(Reviewed):
         with self._deciding(reviewer):
             self._require_second_person(reviewer)
             self.move(State.PROMOTED, reviewer, "promoted", comment)
-            earlier = self.replaces
-            while earlier:
+            for earlier in self.lineage[1:]:
                 if earlier.state == State.PROMOTED:
                     earlier.move(State.RETIRED, reviewer, "retired", "Other words took its place.")
-                earlier = earlier.replaces
 
     def retire(self, reviewer: User, comment: str = "") -> None:
         with curating(self):

@@ -145,10 +145,6 @@ class Evidence(models.Model):
     def __str__(self) -> str:
         return f"{self.gain:+.2f} for {self.direction_id}"
 
-    @property
-    def is_real_win(self) -> bool:
-        return self.gain >= scoring.REAL_WIN
-
     def propose_pitfall(self) -> Revision | None:
         """Propose a pitfall the first time that a strategy has failed in this same way often enough."""
         if not (self.strategy and self.strategy.current):

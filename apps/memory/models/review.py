@@ -77,6 +77,14 @@ class Reviewed(models.Model):
     def is_open(self) -> bool:
         return self.state in OPEN
 
+    @property
+    def lineage(self) -> list["Reviewed"]:
+        """Itself, and then the rows that it is an edit of."""
+        rows = [self]
+        while earlier := rows[-1].replaces:
+            rows.append(earlier)
+        return rows
+
     def log(self, actor: User | None, action: str, comment: str = "") -> None:
         raise NotImplementedError
 
@@ -97,21 +105,13 @@ class Reviewed(models.Model):
             others = others.filter(teams=self.team_id)
         if reviewer.pk == self.author_id:
             return not others.exists()
-        authors = self._authors()
+        authors = {row.author_id for row in self.lineage if row.author_id}
         return reviewer.pk not in authors or not others.exclude(pk__in=authors).exists()
 
     def move(self, state: State, actor: User | None, action: str, comment: str = "") -> None:
         self.log(actor, action, comment)  # First, because it may refuse the comment.
         self.state = state
         self.save(update_fields=["state"])
-
-    def _authors(self) -> set[int]:
-        authors, row = set(), self
-        while True:
-            authors |= {row.author_id} if row.author_id else set()
-            if not row.replaces:
-                return authors
-            row = row.replaces
 
     def _require(self, user: User, role: Role) -> None:
         require(user, role)

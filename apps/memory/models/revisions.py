@@ -135,7 +135,7 @@ class Revision(Reviewed):
     @property
     def was_released(self) -> bool:
         """Whether a team released it, or the proposal that it is an edit of."""
-        return self.events.filter(action="released").exists() or bool(self.replaces and self.replaces.was_released)
+        return Event.objects.filter(revision__in=self.lineage, action="released").exists()
 
     def log(self, actor: User | None, action: str, comment: str = "") -> None:
         Event.objects.log(actor, action, comment, revision=self, team=self.team)
@@ -146,6 +146,7 @@ class Revision(Reviewed):
             self._require_no_loss_of_audience()
             if self.is_stale:
                 raise Refused("The strategy has changed since this was written. Edit it to bring it up to date.")
+            self._require_no_later_retirement()
             self.move(State.PROMOTED, reviewer, "promoted", comment)
             self.strategy.serve(self)
 
@@ -233,6 +234,11 @@ class Revision(Reviewed):
             self.save(update_fields=["state"])
         origin = self.origin if replaces and self.origin != Origin.LIBRARY else Origin.PERSON
         return Revision.objects.add(self.strategy, content, editor, origin, team=team, base=base, replaces=replaces)
+
+    def _require_no_later_retirement(self) -> None:
+        later = Event.objects.filter(revision__strategy=self.strategy, created_at__gt=self.created_at)
+        if self.strategy.retired and later.filter(action__in=["retired", "merged"]).exists():
+            raise Refused("The strategy was retired after this was written. To use it again, roll it back first.")
 
     def _require_no_loss_of_audience(self) -> None:
         current = self.strategy.current
