@@ -25,7 +25,7 @@ FIXED = """
 /api/v1/kernels/?language=triton /api/v1/evaluations/ /api/v1/evaluations/?confirmed=true
 /api/v1/evaluations/?verdict=task_error /api/v1/boards/ /api/v1/strategies/ /api/v1/standings/person/
 /api/v1/standings/strategy/ /api/v1/people/ /api/v1/teams/ /api/v1/invitations/ /api/v1/tokens/ /api/v1/devices/
-/api/v1/workers/ /api/v1/me/
+/api/v1/workers/ /api/v1/queues/ /api/v1/me/
 /leaderboards/?format=csv /leaderboards/by/suite/?format=csv /leaderboards/by/team/?format=csv
 /leaderboards/by/person/?format=csv /leaderboards/by/model/?format=csv /leaderboards/strategies/?format=csv
 /memory/ /memory/strategies/ /memory/strategies/?q=shared+memory+tiles /memory/propose/ /memory/review/ /memory/audit/

@@ -7,7 +7,7 @@ from django.test import Client
 
 from apps.accounts.models import Team
 from apps.benchmarks.models import Kernel, Task
-from apps.optimizer.models import Run
+from apps.optimizer.models import Run, Worker
 from tests.memory.verdicts import TASK
 from tests.web.world import bearer, kernel_of, measure
 
@@ -133,3 +133,12 @@ def test_strategies_stand_by_what_they_gained_in_the_tasks_that_one_may_see(clie
     world.task.visibility = "team"
     world.task.save()
     assert standings() == []
+
+
+def test_queues_count_the_slots_online_and_the_work_that_waits(client, owner, revision, device):
+    Run.objects.start(revision, device, author=owner)
+    Worker.objects.create(host="writer", model="large", slots=4)
+    assert client.get("/api/v1/queues/", headers=bearer(owner)).json() == [
+        {"name": device.name, "device": device.pk, "slots": 0, "waiting": 1},
+        {"name": "large", "device": None, "slots": 4, "waiting": 0},
+    ]

@@ -87,6 +87,7 @@ RULES = {
     "resume_run": Rule("run", None, OWNERS),
     "hint_run": Rule("run", None, OWNERS),
     "api:me": Rule(),
+    "api:queues": Rule(),
     "api:standings": Rule(),
     "api:task-list": Rule(post=ENGINEERS),
     "api:task-detail": Rule("task", patch=OWNERS),

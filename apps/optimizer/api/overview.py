@@ -16,7 +16,7 @@ from apps.memory.models import Evidence, Strategy
 from apps.optimizer.api import serializers
 from apps.optimizer.forms import EvidenceFilter
 from apps.optimizer.models import Worker
-from apps.optimizer.views.overview import GROUPINGS, standings_of, strategy_standings_of
+from apps.optimizer.views.overview import GROUPINGS, queues, standings_of, strategy_standings_of
 from apps.optimizer.views.shared import measure_again
 
 
@@ -59,6 +59,13 @@ def strategy_standings(request: Request) -> Response:
         raise translate_validation(chosen.errors)
     rows = strategy_standings_of(chosen.qs, request.user)
     return Response(serializers.StrategyStandingSerializer(rows, many=True).data)
+
+
+@extend_schema(responses=serializers.QueueSerializer(many=True))
+@api_view()
+def queue_list(request: Request) -> Response:
+    """A queue for each device model and each LLM."""
+    return Response(serializers.QueueSerializer(queues(), many=True).data)
 
 
 class BoardsFilter(BoardFilter):

@@ -154,6 +154,13 @@ class WorkerSerializer(serializers.ModelSerializer):
         fields = ["id", "host", "device", "local_id", "model", "slots", "started_at", "seen_at"]
 
 
+class QueueSerializer(serializers.Serializer):
+    name = serializers.CharField()
+    device = serializers.IntegerField(source="device.pk", allow_null=True, help_text="Null for an LLM's queue.")
+    slots = serializers.IntegerField(help_text="Of the workers that are online.")
+    waiting = serializers.IntegerField()
+
+
 class StandingSerializer(serializers.Serializer):
     name = serializers.CharField(allow_null=True)
     records = serializers.IntegerField()

@@ -21,6 +21,7 @@ router.register("tokens", people.Tokens)
 app_name = "api"
 urlpatterns = [
     path("me/", overview.me, name="me"),
+    path("queues/", overview.queue_list, name="queues"),
     path("standings/strategy/", overview.strategy_standings, name="strategy-standings"),
     path("standings/<slug:by>/", overview.standings, name="standings"),
     *router.urls,

@@ -86,18 +86,29 @@ def home(request: Request) -> HttpResponse:
     return render(request, "optimizer/home.html" + "#live" * bool(request.htmx), context)
 
 
-def workers(request: Request) -> HttpResponse:
-    online = set(Worker.objects.online().values_list("pk", flat=True))
-    known = list(Worker.objects.select_related("device").annotate(busy=Count("tickets")).order_by("host", "id"))
+class Queue(NamedTuple):
+    device: Device | None  # None for an LLM's queue.
+    name: str
+    slots: int
+    waiting: int
+
+
+def queues() -> list[Queue]:
     waiting = dict(Ticket.objects.waiting().values_list("queue").annotate(size=Count("*")).order_by())
     slots = Counter[str]()
-    for worker in known:
-        slots[worker.queue] += worker.slots * (worker.pk in online)
-    models = dict.fromkeys(worker.model for worker in known if worker.model)
-    queues = [(device, device.name, queue_name(device)) for device in Device.objects.all()]
-    queues += [(None, model, queue_name(None, model)) for model in models]  # type: ignore[misc]
+    for worker in Worker.objects.online().select_related("device"):
+        slots[worker.queue] += worker.slots
+    models = Worker.objects.exclude(model="").order_by("model").values_list("model", flat=True).distinct()
+    named: list[tuple[Device | None, str, str]] = [(item, item.name, queue_name(item)) for item in Device.objects.all()]
+    named += [(None, model, queue_name(None, model)) for model in models]
+    return [Queue(device, name, slots[queue], waiting.get(queue, 0)) for device, name, queue in named]
+
+
+def workers(request: Request) -> HttpResponse:
+    online = set(Worker.objects.online().values_list("pk", flat=True))
+    known = Worker.objects.select_related("device").annotate(busy=Count("tickets")).order_by("host", "id")
     context = {
-        "queues": [(device, name, slots[queue], waiting.get(queue, 0)) for device, name, queue in queues],
+        "queues": queues(),
         "workers": [(worker, worker.pk in online) for worker in known],
         "runs": listed(Run.objects.visible_to(request.user).filter(status=Status.RUNNING))[:20],
     }
