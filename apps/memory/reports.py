@@ -9,7 +9,7 @@ from apps.memory import scoring
 from apps.memory.models import Evidence
 from apps.memory.retrieval import Experience, Outcome
 
-LATEST = 5000
+LATEST = 2000
 
 
 def latest(evidence: QuerySet[Evidence]) -> Experience:
@@ -25,7 +25,9 @@ def turned_bad(experience: Experience) -> set[int]:
     return {strategy for strategy, newest in gains.items() if scoring.turned_bad(newest[: scoring.RECENT])}
 
 
-def by_device(evidence: QuerySet[Evidence]) -> list[dict[str, Any]]:
+def by_device(evidence: QuerySet[Evidence], experience: Experience) -> list[dict[str, Any]]:
+    """Of the outcomes that `latest` took from this evidence."""
+    evidence = evidence.filter(pk__gte=experience.outcomes[-1].id) if experience.outcomes else evidence.none()
     counts = {"wins": Q(gain__gt=0), "ties": Q(gain=0), "losses": Q(gain__lt=0)}
     rows = evidence.values(device=F("situation__device__name")).order_by("device")
     return list(rows.annotate(mean=Avg("gain"), **{name: Count("pk", filter=rule) for name, rule in counts.items()}))

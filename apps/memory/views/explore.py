@@ -58,7 +58,7 @@ def direction(request: Request, slug: str) -> HttpResponse:
         "strategies": [row | {"item": shown[row["item"].pk]} for row in page if row["item"].pk in shown],
         "flagged": reports.turned_bad(experience),
         "inward": [_edge(edge, experience) for edge in item.inward.select_related("source")],
-        "devices": reports.by_device(Evidence.objects.filter(pk__in=[row.id for row in experience.outcomes])),
+        "devices": reports.by_device(evidence.counted(), experience),
         "evidence": evidence.described()[:10],
     }
     return render(request, "memory/direction.html", context)
@@ -70,11 +70,12 @@ def transition(request: Request, source: str, target: str) -> HttpResponse:
     if response := actions.perform():
         return response
     evidence = Evidence.objects.visible_to(request.user).filter(previous=source, direction=target)
+    experience = reports.latest(evidence.counted())
     context = {
-        **_edge(item, reports.latest(evidence.counted())),
+        **_edge(item, experience),
         "actions": actions,
         "annotations": item.annotations.shown_to(request.user),
-        "devices": reports.by_device(evidence.counted()),
+        "devices": reports.by_device(evidence.counted(), experience),
         "evidence": evidence.described()[:10],
     }
     return render(request, "memory/transition.html", context)

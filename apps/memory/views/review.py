@@ -108,7 +108,7 @@ def _record(item: Revision, user: User) -> dict[str, Any]:
     evidence = Evidence.objects.visible_to(user).filter(Q(strategy=item.strategy_id) | Q(pk__in=cited))
     experience = reports.latest(evidence.counted())
     return {
-        "devices": reports.by_device(evidence.counted()),
+        "devices": reports.by_device(evidence.counted(), experience),
         "value": scoring.value(item.prior, experience.total),
         "turned_bad": item.strategy_id in reports.turned_bad(experience),
         "evidence": evidence.described()[:10],
