@@ -1,26 +1,29 @@
 """Residual add with RMSNorm
 
-Adds a block's output to the residual stream, and returns the normalized sum beside the sum itself.
+Adds a block's output to the residual stream, and returns the normalized sum beside the sum itself. In bf16, at the
+sizes of decoding and of prefill.
 """
 
 import torch
 from torch import nn
 
-TOKENS, WIDTH = 1024, 2048
+WIDTH = 4096
+PREFILL = 8192 if torch.cuda.is_available() else 512  # A CPU would take a minute over each verdict.
+WORKLOADS = [({"tokens": 1}, 0.4), ({"tokens": 16}, 0.3), ({"tokens": 256}, 0.2), ({"tokens": PREFILL}, 0.1)]
 
 
 class Model(nn.Module):
     def __init__(self, width, eps):
         super().__init__()
-        self.norm = nn.RMSNorm(width, eps=eps)
+        self.norm = nn.RMSNorm(width, eps=eps, dtype=torch.bfloat16)
 
     def forward(self, x, residual):
         residual = x + residual
         return self.norm(residual), residual
 
 
-def get_inputs():
-    return [torch.randn(TOKENS, WIDTH), torch.randn(TOKENS, WIDTH)]
+def get_inputs(tokens=256):
+    return [torch.randn(tokens, WIDTH, dtype=torch.bfloat16) for _ in range(2)]
 
 
 def get_init_inputs():

@@ -15,8 +15,8 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from apps.benchmarks.judge import layout, weights
-from apps.benchmarks.judge.verdict import Mode
+from apps.benchmarks.judge import layout, sizes, weights
+from apps.benchmarks.judge.verdict import Axes, Mode, Workload
 
 T = TypeVar("T")
 
@@ -63,8 +63,14 @@ def instantiate(task: ModuleType, kind: Any, device: str, mode: Mode, seed: int 
     return model
 
 
-def inputs(task: ModuleType, device: str, seed: int = 0) -> list[Any]:
-    drawn = _made_on(device, seed, lambda: _listed(task.get_inputs()))
+def workloads(task: ModuleType, only: int | None = None) -> list[Workload]:
+    """A task that lists none has one, with no axes. `only` is a job's `workload`."""
+    listed = sizes.read(task.WORKLOADS, task.get_inputs) if hasattr(task, "WORKLOADS") else [Workload({}, 1.0)]
+    return listed if only is None else [sizes.alone(listed, only)]
+
+
+def inputs(task: ModuleType, device: str, seed: int = 0, axes: Axes | None = None) -> list[Any]:
+    drawn = _made_on(device, seed, lambda: _listed(task.get_inputs(**axes or {})))
     return list(layout.convert(drawn, lambda tensor: tensor.detach().to(device)))
 
 

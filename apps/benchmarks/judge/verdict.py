@@ -4,6 +4,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+Axes = dict[str, int | float | str | bool]  # Keywords for a task's `get_inputs`.
+
 
 class Precision(StrEnum):
     EXACT = "exact"
@@ -47,6 +49,15 @@ class Limits(Struct, frozen=True):
     output: int = 16 << 20
 
 
+class Workload(Struct, frozen=True):
+    axes: Axes  # Empty for a task that lists no workloads.
+    weight: float  # A task's weights add up to 1.
+
+    @property
+    def name(self) -> str:
+        return ", ".join(f"{axis}={value}" for axis, value in self.axes.items())
+
+
 class Job(Struct, frozen=True):
     task: str
     kernel: str | None = None  # None vets, times and profiles the reference alone, at a speedup of 1.
@@ -58,6 +69,8 @@ class Job(Struct, frozen=True):
     compile_baseline: bool = False
     extension: bool = False  # Build the runtime's `cuda` and `cpp` sources as torch extensions.
     limits: Limits = Limits()
+    workload: int | None = None  # Judge on this entry of WORKLOADS alone, and on no unseen size.
+    incumbent: str | None = None  # A kernel to check and time as a further baseline.
 
     @property
     def build_timeout(self) -> float:
@@ -112,6 +125,8 @@ class Timing(Struct, frozen=True):
     empty_call_ms: float = 0.0  # What the arbiter's clock shows beyond a call's own time.
     compile_ms: float | None = None
     compile_error: str = ""
+    incumbent_ms: float | None = None
+    incumbent_error: str = ""
 
 
 class KernelTime(Struct, frozen=True):
@@ -141,7 +156,22 @@ class Profile(Struct, frozen=True):
     bottleneck: Bottleneck
 
 
+class WorkloadResult(Workload, frozen=True):
+    speedup: float
+    speedup_vs_compile: float | None
+    speedup_vs_incumbent: float | None
+    facts: Facts
+    probes: list[ProbeResult]
+    timing: Timing
+    profile: Profile
+
+
 class Verdict(Struct, frozen=True):
+    """Over several workloads the times and speedups are weighted geomeans, and each probe shows its worst error.
+
+    The facts and the profile are then those of the workload with the most weight.
+    """
+
     verdict: Outcome
     reason: str = ""
     speedup: float | None = None
@@ -154,3 +184,13 @@ class Verdict(Struct, frozen=True):
     timing: Timing | None = None
     profile: Profile | None = None
     seconds: dict[str, float] = {}  # The judge's own time, by phase.
+    speedup_vs_incumbent: float | None = None
+    incumbent: str = ""  # The SHA-256 of the job's incumbent.
+    workloads: list[WorkloadResult] = []  # In the task's order. Only with a pass, on a task that lists any.
+    unseen: list[Axes] = []  # The sizes between them at which the kernel passed too.
+    workload: int | None = None  # The job's. Such a verdict says nothing about the whole task.
+
+    @property
+    def worst(self) -> WorkloadResult | None:
+        """The workload with the least speedup over eager."""
+        return min(self.workloads, key=lambda result: result.speedup, default=None)
