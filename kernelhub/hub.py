@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from kernelhub import paths, postgres
@@ -13,8 +13,8 @@ SETUP_LOCK = 0x4B48_0001
 
 
 @contextmanager
-def opened() -> Iterator[None]:
-    """Inside, a signal to stop raises KeyboardInterrupt, once."""
+def opened(*, prepared: bool = True) -> Iterator[None]:
+    """Inside, a signal to stop raises KeyboardInterrupt, once. Unless `prepared`, the schema is left as it is."""
     from django.db import DatabaseError, connections
 
     with ExitStack() as stack:
@@ -34,7 +34,8 @@ def opened() -> Iterator[None]:
         set_up_django()
         stack.callback(connections.close_all)
         try:
-            prepare_database()
+            if prepared:
+                prepare_database()
             yield
         except DatabaseError as error:
             fail(f"the database failed: {error}", FAILED)
@@ -55,9 +56,19 @@ def prepare_database() -> None:
 
     with exclusively():
         migrations = MigrationExecutor(connection)
+        refuse_later_release(migrations.loader.applied_migrations, "this database")
         if migrations.migration_plan(migrations.loader.graph.leaf_nodes()):
             call_command("migrate", verbosity=0, skip_checks=True)
         library_loader.load()
+
+
+def refuse_later_release(applied: Iterable[tuple[str, str]], subject: str) -> None:
+    from django.db.migrations.loader import MigrationLoader
+
+    known = MigrationLoader(None).disk_migrations
+    ours = {app for (app, _), migration in known.items() if migration.__module__.startswith("apps.")}
+    if unknown := [f"{app}.{name}" for app, name in applied if app in ours and (app, name) not in known]:
+        fail(f"{subject} comes from a later release of KernelHub (it has {unknown[0]}). Upgrade this host.", FAILED)
 
 
 @contextmanager
@@ -79,6 +90,8 @@ def set_up_django() -> None:
         django.setup()
     except ImproperlyConfigured as error:
         fail(str(error), BAD_INPUT)
+    except OSError as error:
+        fail(f"cannot write in {paths.home()}: {error.strerror}", FAILED)
 
 
 def _interrupt(*_: object) -> None:

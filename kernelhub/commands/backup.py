@@ -1,6 +1,7 @@
 """`kernelhub backup` and `kernelhub restore`. All that the hub stores is in its database."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -12,12 +13,17 @@ import typer
 from kernelhub import paths
 from kernelhub.commands import shared
 
+RUNS = "optimizer_run"
+BUNDLED_VERSION = 18
+
 
 def backup(file: Annotated[Path, typer.Argument(dir_okay=False, help="The file to write.")]) -> None:
     """Write everything that is stored to one file. The hub may be running."""
     from kernelhub import hub
 
-    with hub.opened():
+    with hub.opened(prepared=False):  # A backup may be the way back from an upgrade.
+        if RUNS not in _tables():
+            hub.prepare_database()
         try:
             with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
                 draft = Path(scratch, "draft")
@@ -36,23 +42,51 @@ def restore(
     """Load a backup. If it fails, nothing has changed."""
     from kernelhub import hub
 
-    with hub.opened(), tempfile.TemporaryDirectory(dir=paths.home()) as scratch:
+    with hub.opened(prepared=False), tempfile.TemporaryDirectory(dir=paths.home()) as scratch:
         from django.db import connection
 
-        source, script = str(file.resolve()), f"{scratch}/restore.sql"
-        if " optimizer_run " not in _client("pg_restore", "--list", source, status=shared.BAD_INPUT):
-            shared.fail(f"{file} is not a backup of KernelHub.")
-        plain = ["--no-owner", "--no-privileges", "--no-comments", f"--file={script}"]
-        _client("pg_restore", *plain, source, status=shared.BAD_INPUT)
+        script = Path(scratch, "restore.sql")
+        _check_archive(file)
+        _unpack(file, script)
         with hub.exclusively():
             _refuse_to_overwrite(force)
-            tables = ", ".join(map(connection.ops.quote_name, connection.introspection.table_names()))
+            tables = ", ".join(map(connection.ops.quote_name, _tables()))
+            clearing = [f"--command=DROP TABLE {tables} CASCADE"] if tables else []
             at_once = ["--no-psqlrc", "--single-transaction", "--set=ON_ERROR_STOP=1"]
-            _client("psql", *at_once, f"--command=DROP TABLE {tables} CASCADE", f"--file={script}")
+            _client("psql", *at_once, *clearing, f"--file={script}")
         connection.close()
         hub.prepare_database()
         _release_workers()
     typer.echo(f"Restored {file}")
+
+
+def _tables() -> list[str]:
+    from django.db import connection
+
+    return connection.introspection.table_names()
+
+
+def _check_archive(file: Path) -> None:
+    from kernelhub import hub
+
+    if f" {RUNS} " not in _read(file, "--list"):
+        shared.fail(f"{file} is not a backup of KernelHub.")
+    rows = _read(file, "--data-only", "--table=django_migrations", "--file=-")
+    hub.refuse_later_release(re.findall(r"(?m)^\d+\t(\w+)\t(\w+)\t", rows), str(file))
+
+
+def _unpack(file: Path, script: Path) -> None:
+    _read(file, "--no-owner", "--no-privileges", "--no-comments", f"--file={script}")
+    with script.open("r+b") as text:  # Servers before PostgreSQL 17 refuse this setting.
+        head = text.read(2048).replace(b"\nSET transaction_timeout", b"\n--- transaction_timeout")
+        text.seek(0)
+        text.write(head)
+
+
+def _read(file: Path, *options: str) -> str:
+    from kernelhub import postgres
+
+    return _run([postgres.binaries() / "pg_restore", *options, file.resolve()], {}, shared.BAD_INPUT)
 
 
 def _refuse_to_overwrite(force: bool) -> None:
@@ -62,10 +96,11 @@ def _refuse_to_overwrite(force: bool) -> None:
     from apps.optimizer.models import Worker
     from kernelhub.host import hub_is_running
 
-    if hub_is_running() or Worker.objects.online().exists():
+    tables = _tables()
+    if hub_is_running() or (RUNS in tables and Worker.objects.online().exists()):
         shared.fail("workers are running on this database. Stop them first.", shared.FAILED)
     own = (User.objects, Task.objects, Annotation.objects, Revision.objects.exclude(origin=Origin.LIBRARY))
-    if not force and any(rows.exists() for rows in own):
+    if not force and (any(rows.exists() for rows in own) if RUNS in tables else tables):
         shared.fail("this hub already holds data. Pass --force to replace it.", shared.FAILED)
 
 
@@ -76,22 +111,26 @@ def _release_workers() -> None:
     Worker.objects.retire()
 
 
-def _client(program: str, *arguments: str, status: int = shared.FAILED) -> str:
+def _client(program: str, *arguments: str) -> None:
     """Run one of PostgreSQL's programs. The password goes by the environment, which other users cannot list."""
     from django.conf import settings
+    from django.db import connection
     from psycopg.conninfo import make_conninfo
 
-    from kernelhub import hub, postgres
+    from kernelhub import postgres
 
-    database = settings.DATABASES["default"]
+    database, server = settings.DATABASES["default"], connection.connection
     address = {"dbname": database["NAME"], "user": database["USER"], "host": database["HOST"], "port": database["PORT"]}
     conninfo = make_conninfo(**{key: value for key, value in (address | database["OPTIONS"]).items() if value})
-    # The bundled programs have no TLS, which an outside server may ask for.
-    path = (not hub.is_embedded() and shutil.which(program)) or postgres.binaries() / program
-    target = [] if program == "pg_restore" else [f"--dbname={conninfo}", "--no-password"]
+    needs_own = server.pgconn.ssl_in_use or server.info.server_version // 10_000 > BUNDLED_VERSION
+    if not (path := shutil.which(program) if needs_own else postgres.binaries() / program):
+        shared.fail(f"this server needs PostgreSQL's own {program} on PATH: the bundled one is too old or has no TLS.")
     secret = {"PGPASSWORD": database["PASSWORD"]} if database["PASSWORD"] else {}
-    command = [path, *target, *arguments]
-    done = subprocess.run(command, env=os.environ | secret, capture_output=True, text=True, errors="replace")
+    _run([path, f"--dbname={conninfo}", "--no-password", *arguments], secret, shared.FAILED)
+
+
+def _run(command: list[str | Path], environment: dict[str, str], status: int) -> str:
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, errors="replace")
     if done.returncode:
         shared.fail(done.stderr.strip(), status)
     return done.stdout
