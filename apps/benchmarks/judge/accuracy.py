@@ -91,6 +91,29 @@ class Accuracy:
     def run(self) -> None:
         """Afterwards both sides hold weights under which the kinds in `sensitive` tell inputs apart."""
         self.pair.new_weights(self._choose_gain())
+        self._finish()
+
+    def resume(self) -> None:
+        """As `run`, but on the instances that have served other sizes, if their weights will do for this one."""
+        self._survey()
+        if any(kind.scale == 1 for kind in self.sensitive):
+            return self._finish()
+        self._hold_back(1.0)
+        self.pair.new_weights(1.0)
+        return self.run()
+
+    def spot_check(self, kind: Kind) -> bool:
+        """One kind of probe, on a task that has proved sound. False if the reference cannot take it."""
+        self.sensitive = [kind]
+        try:
+            self._examine(kind)
+        except TaskError:
+            self.pair.revive_reference()
+            return False
+        self._hold_back(1.0)
+        return self.pools[kind].usable
+
+    def _finish(self) -> None:
         for kind in [kind for kind in self.pools if kind.scale == 1 or kind in self.sensitive]:
             self._examine(kind)
         self._hold_back(1.0)

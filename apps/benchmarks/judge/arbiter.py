@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from apps.benchmarks.judge import caches, devices, sandbox, wire
-from apps.benchmarks.judge.faults import Crowded, Fault, Unavailable
+from apps.benchmarks.judge.faults import Crowded, Fault, Killed, Unavailable
 from apps.benchmarks.judge.gate import Gate
 from apps.benchmarks.judge.layout import Layout
 from apps.benchmarks.judge.nursery import Nursery
@@ -27,6 +27,8 @@ def answer(client: socket.socket, folder: Path) -> None:
         try:
             sandbox.check(folder)
             reply = wire.reply(Arbiter(nursery, client, folder, cleanup).answer(request))
+        except Killed:
+            reply = wire.Reply(killed=True)
         except Unavailable as error:
             reply = wire.Reply(error=str(error))
         except Exception:  # noqa: BLE001
@@ -39,15 +41,13 @@ class Arbiter:
         self.nursery, self.client, self.folder, self.cleanup = nursery, client, folder, cleanup
 
     def answer(self, request: wire.Request) -> object:
+        self.forgives = not request.last_try
         if isinstance(request, wire.Execute):
             return self._execute(request)
         if isinstance(request, wire.ListDevices):
             return self._devices()
         job = request.job
-        folders = {
-            role: self.cleanup.enter_context(caches.opened(self.folder / "builds", job, role))
-            for role in ("kernel", "compiled")[: 1 + job.compile_baseline]
-        }
+        folders = self.cleanup.enter_context(caches.opened_for(self.folder / "builds", job))
         return Trial(self._host(job.device, job.limits), job, self.folder, folders).run()
 
     def _devices(self) -> list[DeviceInfo]:
@@ -72,5 +72,6 @@ class Arbiter:
     def _host(self, device: str, limits: Limits) -> Host:
         gpu = os.environ["CUDA_VISIBLE_DEVICES"] = devices.visible_name(device)
         host = Host(self.nursery, self.client, Gate(self.folder, f"gpu-{gpu}" if gpu else "cpu"), gpu, limits)
+        host.forgives = self.forgives
         self.cleanup.callback(host.dismiss)
         return host

@@ -4,15 +4,31 @@ import fcntl
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import torch
+from msgspec.structs import replace
 
 from apps.benchmarks.judge.verdict import Job
 from kernelhub.runtime.toolchain import digest
 
 KEPT = 500
+
+
+@contextmanager
+def opened_for(root: Path, job: Job) -> Iterator[dict[str, Path]]:
+    """A job's caches by role. Every verdict locks them in the same order, so no two can wait for each other."""
+    texts = {"kernel": job.kernel} | ({} if job.incumbent is None else {"incumbent": job.incumbent})
+    with ExitStack() as stack:
+        paths = {
+            text: stack.enter_context(opened(root, replace(job, kernel=text), "kernel"))
+            for text in sorted(set(texts.values()), key=repr)
+        }
+        found = {role: paths[text] for role, text in texts.items()}
+        if job.compile_baseline:
+            found["compiled"] = stack.enter_context(opened(root, job, "compiled"))
+        yield found
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from apps.benchmarks.judge import source, wire
 from apps.benchmarks.judge.verdict import DeviceInfo, Job, Outcome, Verdict
 
 T = TypeVar("T")
+TRIES = 3  # Code whose sandbox is killed this many times in a row brings that on itself, as by exhausting the memory.
 
 # The fork server's memory and environment reach every sandbox, so nothing else is handed to it.
 INHERITED = (
@@ -102,19 +103,26 @@ class Judge:
             raise ScriptError(f"{function} gave an unusable result: {error}") from error
 
     def _ask(self, request: wire.Request, answer: type[T]) -> T:
+        for number in range(1, TRIES + 1):
+            reply = self._exchange(msgspec.structs.replace(request, last_try=number == TRIES))
+            if not reply.killed:
+                break
+        if reply.error:
+            raise JudgeError(reply.error)
+        return msgspec.msgpack.decode(reply.value, type=answer)
+
+    def _exchange(self, request: wire.Request) -> wire.Reply:
         ours, theirs = socket.socketpair()
         try:
             with ours:
                 with theirs, self._lock:
                     self._hand_over(theirs)
                 wire.send(ours, request)
-                reply = wire.receive(ours, wire.Reply)
+                reply: wire.Reply = wire.receive(ours, wire.Reply)
         except (EOFError, OSError) as error:
             log = (self.folder / "server.log").read_text(errors="replace")[-2000:]
             raise JudgeError(f"The judge stopped without an answer ({error}).\n{log}".strip()) from error
-        if reply.error:
-            raise JudgeError(reply.error)
-        return msgspec.msgpack.decode(reply.value, type=answer)
+        return reply
 
     def _hand_over(self, connection: socket.socket) -> None:
         if self._server is not None:

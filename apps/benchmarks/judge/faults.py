@@ -30,5 +30,9 @@ class Crowded(Exception):
         self.fault = fault
 
 
+class Killed(Exception):
+    """A sandbox was ended by a signal that was not ours. An operator or the host may have sent it."""
+
+
 class Unavailable(Exception):
     """This host cannot judge at present."""

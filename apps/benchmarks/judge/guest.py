@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves
 
 from apps.benchmarks.judge import allocator, driver, exact, layout, loading, profiler, sandbox, source, wire
 from apps.benchmarks.judge.layout import Count, Layout
-from apps.benchmarks.judge.verdict import Job, KernelTime, Precision
+from apps.benchmarks.judge.verdict import Axes, Job, KernelTime, Precision, Workload
 
 SHIFT, SHIFTS = 4096, 8
 
@@ -57,7 +57,7 @@ class Guest:
         self.twin: nn.Module | None = None
         self.arguments: list[Any] = []
         self.cotangents: list[torch.Tensor] = []
-        self.output_types: list[tuple[torch.Size, torch.dtype]] = []
+        self.output_types: dict[str, list[tuple[torch.Size, torch.dtype]]] = {}  # By axes.
         self.results: deque[Any] = deque()
         self.buffers: list[torch.Tensor] = []
         self.shift = 0
@@ -86,11 +86,14 @@ class Guest:
         elif self.job.precision == Precision.RELAXED:
             torch.backends.cuda.matmul.allow_tf32 = True
 
-    def input_bytes(self) -> int:
+    def workloads(self) -> list[Workload]:
+        return loading.workloads(self.task, self.job.workload)
+
+    def input_bytes(self, axes: Axes) -> int:
         """Found without making the inputs, where the task allows it."""
         with contextlib.suppress(Exception):
             with torch.device("meta"):
-                drawn = tree_leaves(self.task.get_inputs())
+                drawn = tree_leaves(self.task.get_inputs(**axes))
             return sum(item.nbytes for item in drawn if isinstance(item, torch.Tensor))
         return 0
 
@@ -103,23 +106,28 @@ class Guest:
             self.model = torch.compile(self.module, dynamic=False)
         self.synchronize()
 
+    def forget_compiled(self) -> None:
+        """So that each size is compiled as if it were the only one. After eight, torch.compile would run eagerly."""
+        torch.compiler.reset()
+
     def state(self) -> Layout:
         named = {**dict(self.module.named_buffers()), **dict(self.module.named_parameters())}
         return self._described(weights=named)
 
-    def draw(self, seed: int, copy: bool) -> Layout:
+    def draw(self, seed: int, copy: bool, axes: Axes) -> Layout:
         """Probes change inputs in place, so tensors that the task keeps and hands out again need `copy`."""
         self.results.clear()
         self.arguments, self.cotangents = [], []
-        self.arguments = loading.inputs(self.task, self.device, seed)
+        self.arguments = loading.inputs(self.task, self.device, seed, axes)
         if copy:
             self.arguments = layout.copy(self.arguments)
         if self.job.gradients:
-            if not self.output_types:
+            if repr(axes) not in self.output_types:
                 with torch.no_grad():
                     outputs = _floats(self.model(*layout.copy(self.arguments)), "output")
-                self.output_types = [(output.shape, output.dtype) for output in outputs]
-            self.cotangents = [torch.randn(size, dtype=dtype, device=self.device) for size, dtype in self.output_types]
+                self.output_types[repr(axes)] = [(output.shape, output.dtype) for output in outputs]
+            types = self.output_types[repr(axes)]
+            self.cotangents = [torch.randn(size, dtype=dtype, device=self.device) for size, dtype in types]
         torch.manual_seed(int.from_bytes(os.urandom(7)))  # So that a random reference shows itself.
         if self.device == "cuda":  # `prepare` walks the allocator, which warms it. Both sides get that.
             torch.cuda.memory_snapshot()

@@ -17,7 +17,7 @@ from apps.benchmarks.judge.layout import Layout
 from apps.benchmarks.judge.party import Host, Party
 from apps.benchmarks.judge.probes import Probe
 from apps.benchmarks.judge.remote import Unreadable
-from apps.benchmarks.judge.verdict import DeviceInfo, Job
+from apps.benchmarks.judge.verdict import Axes, DeviceInfo, Job
 
 
 @dataclass(frozen=True)
@@ -79,11 +79,13 @@ class Side:
         try:
             yield
         except Unreadable as error:
+            self.party.check_alive()
             self.party.fail(f"has tensors that cannot be read ({error})", crowded=driver.OUT_OF_MEMORY in str(error))
 
 
 class Pair:
     def __init__(self, host: Host, job: Job, cache: Path, *, frugal: bool) -> None:
+        job = msgspec.structs.replace(job, incumbent=None)  # No sandbox gets to read another's source.
         self.host, self.job = host, job
         self.reference = Side(host, msgspec.structs.replace(job, kernel=None), "reference")
         self.kernel = Side(host, job, "kernel", cache)
@@ -92,6 +94,30 @@ class Pair:
         self.stir = False
         self.copy_weights = False
         self.weights = 0, 1.0
+        self.axes: Axes = {}
+
+    def resize(self, axes: Axes) -> None:
+        """Later probes have this size. The first call at it may compile."""
+        if axes == self.axes:
+            return
+        for side in (self.reference, self.kernel):
+            if self.host.gpu and side.calls:
+                side.trim(results=True)
+            side.calls = 0
+        self.axes = axes
+
+    def restore_weights(self, weights: tuple[int, float]) -> None:
+        if weights != self.weights:
+            self.weights = weights
+            self.reference.build(weights)
+
+    def replace_kernel(self, kernel: str | None, role: str, cache: Path) -> None:
+        """A baseline takes the kernel's place."""
+        self.kernel.party.close()
+        self.kernel = Side(self.host, msgspec.structs.replace(self.job, kernel=kernel), role, cache)
+        self.copy_weights = False
+        if not self.reference.party.is_open:
+            self.revive_reference()
 
     def new_weights(self, gain: float) -> None:
         self.weights = secrets.randbits(62), gain
@@ -107,7 +133,7 @@ class Pair:
         side = self.reference
         if self.frugal:
             side.trim(results=True)
-        drawn: Layout = side.ask("draw", Layout, seed=probe.seed, copy=self.stir)
+        drawn: Layout = side.ask("draw", Layout, seed=probe.seed, copy=self.stir, axes=self.axes)
         if probe.kind != probes.PLAIN or self.stir:
             with side.accessed():
                 for index, dtype in float_blocks(drawn).items():

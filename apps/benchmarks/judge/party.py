@@ -13,8 +13,8 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from apps.benchmarks.judge import usage, wire
-from apps.benchmarks.judge.faults import Crowded, Fault, Unavailable
+from apps.benchmarks.judge import sandbox, usage, wire
+from apps.benchmarks.judge.faults import Crowded, Fault, Killed, Unavailable
 from apps.benchmarks.judge.gate import Gate
 from apps.benchmarks.judge.nursery import Nursery, Order
 from apps.benchmarks.judge.remote import Remote
@@ -24,6 +24,7 @@ from kernelhub.runtime.toolchain import first_errors
 PATROL_SECONDS = 0.1
 SPIN_SECONDS = 0.05
 STOP_SECONDS = 5.0
+DYING_SECONDS = 2.0
 MAX_REASON = 4000
 
 
@@ -33,6 +34,7 @@ class Host:
     def __init__(self, nursery: Nursery, client: socket.socket, gate: Gate, gpu: str, limits: Limits) -> None:
         self.nursery, self.client, self.gate, self.gpu, self.limits = nursery, client, gate, gpu, limits
         self.parties: list[Party] = []
+        self.forgives = False  # Whether a killed party means another try, rather than a fault of its code.
         self._patrolled = time.monotonic()
 
     def patrol(self) -> None:
@@ -127,6 +129,15 @@ class Party:
         if self._excess:
             self._died()
 
+    def check_alive(self) -> None:
+        """A process that is being killed loses its memory a moment before it is seen to have ended."""
+        if self._end(DYING_SECONDS):
+            self._died()
+
+    @property
+    def is_open(self) -> bool:
+        return self in self.host.parties
+
     def fail(self, what: str, *, crowded: bool = False) -> NoReturn:
         self.close()
         fault = self.fault(
@@ -140,7 +151,7 @@ class Party:
 
     def close(self) -> None:
         """The process stays a zombie, so that its id cannot pass to a stranger while the nursery may signal it."""
-        if self in self.host.parties:
+        if self.is_open:
             self.host.parties.remove(self)
             self.memory.release()
             self.signal(signal.SIGKILL)
@@ -185,16 +196,23 @@ class Party:
                 self.fail("could not be stopped after it had answered")
             os.sched_yield()
 
-    def _died(self) -> NoReturn:
-        patience = time.monotonic() + STOP_SECONDS
+    def _end(self, seconds: float) -> "os.waitid_result | None":
+        patience = time.monotonic() + seconds
         while not (end := self._changed(os.WEXITED | os.WNOWAIT)) and time.monotonic() < patience:
             time.sleep(0.005)
+        return end
+
+    def _died(self) -> NoReturn:
+        end = self._end(STOP_SECONDS)
         if self._excess:
             self.fail(f"{self._excess}, which is the limit")
         if end is None:
             self.fail("closed the judge's channel")
         how = f"exited with status {end.si_status}"
         if end.si_code != os.CLD_EXITED:
+            if end.si_status in sandbox.OUTSIDE_SIGNALS and self.is_open and self.host.forgives:
+                raise Killed
             how = f"was ended by signal {end.si_status} ({signal.strsignal(end.si_status)})"
+            how = "tried to kill itself" if end.si_status == signal.SIGSYS else how
         output = self.log.read_bytes()[-600:].decode(errors="replace").strip() if self.log.exists() else ""
         self.fail(f"{how} before it answered" + (f". Its last output:\n{output}" if output else ""))

@@ -7,6 +7,7 @@ import glob
 import os
 import resource
 import shutil
+import signal
 import socket
 import struct
 import sys
@@ -61,6 +62,8 @@ UNKNOWN = (435, 452, 463, 466, 469)
 F_SETOWN_EX = 15
 REFUSED_IOCTLS = (0x8901, 0x8902, 0x40086602, 0x401C5820)  # Two that aim SIGIO, two that set a file's flags.
 CLONE_NEWUSER = 0x10000000
+# What an operator or a failing host sends. A sandbox that aims one at itself dies of SIGSYS, and so is told apart.
+OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM)
 
 
 def check(private: Path) -> None:
@@ -137,8 +140,10 @@ def _restrict_calls() -> None:
         rules.add_rule(seccomp.ERRNO(errno.ENOSYS), number)
     for name in ON_SELF_ONLY:
         rules.add_rule(refuse, name, seccomp.Arg(0, seccomp.NE, 0))
-    for name in ("kill", "tgkill"):
+    for name, position in (("kill", 1), ("tgkill", 2)):
         rules.add_rule(refuse, name, seccomp.Arg(0, seccomp.NE, os.getpid()))
+        for number in OUTSIDE_SIGNALS:
+            rules.add_rule(seccomp.KILL_PROCESS, name, seccomp.Arg(0, seccomp.EQ, os.getpid()), equal(position, number))
     for name in ("socket", "socketpair"):
         # CUDA does not start without a local socket. A datagram one could send without connecting.
         rules.add_rule(refuse, name, seccomp.Arg(0, seccomp.NE, socket.AF_UNIX))

@@ -14,6 +14,7 @@ from apps.benchmarks.judge.verdict import Axes, Workload
 
 MAX_WORKLOADS = 16
 MAX_TEXT = 40
+TRIES = 50
 EXAMPLE = '({"tokens": 16}, 0.7)'
 
 
@@ -44,19 +45,22 @@ def alone(workloads: list[Workload], index: int) -> Workload:
     return Workload(workloads[index].axes, 1.0)
 
 
-def between(workloads: list[Workload], random: Random) -> list[list[Axes]]:
-    """For each gap between neighbouring workloads, sizes to try in turn until the reference takes one.
+def between(workloads: list[Workload], random: Random) -> list[Axes]:
+    """In each gap between neighbouring workloads an odd size, and one as round as both of them if they are round.
 
     All axes move together, on a logarithmic scale, so that no tensor outgrows its size at both ends.
     """
     listed = sorted((workload.axes for workload in workloads), key=lambda axes: (_family(axes), _volume(axes)))
-    gaps = []
+    found: list[Axes] = []
     for low, high in itertools.pairwise(listed):
         if _family(low) == _family(high):
-            steps = {axis: math.gcd(low[axis], high[axis]) for axis in _counts(low)}  # type: ignore[arg-type]
-            tries = [_inside(low, high, each, listed, random) for each in ({}, steps)]
-            gaps.append([axes for axes in tries if axes])
-    return [gap for gap in gaps if gap]
+            ends = {axis: (count, _counts(high)[axis]) for axis, count in _counts(low).items() if count != high[axis]}
+            before = len(found)
+            for rounded in (_odd, _aligned):
+                if rounded is _odd or len(found) == before or any(math.gcd(*pair) > 1 for pair in ends.values()):
+                    drawn = (low | _inside(ends, rounded, random.random()) for _ in range(TRIES))
+                    found += itertools.islice((axes for axes in drawn if axes not in listed + found), 1)
+    return found
 
 
 def _workload(entry: Any, place: str) -> Workload:
@@ -92,13 +96,14 @@ def _volume(axes: Axes) -> tuple[int, list[tuple[str, int]]]:
     return math.prod(_counts(axes).values()), sorted(_counts(axes).items())
 
 
-def _inside(low: Axes, high: Axes, steps: dict[str, int], listed: list[Axes], random: Random) -> Axes | None:
-    ends = {axis: (count, _counts(high)[axis]) for axis, count in _counts(low).items() if count != high[axis]}
-    for _ in range(20):
-        share, axes = random.random(), dict(low)
-        for axis, (start, end) in ends.items():
-            size, step = (start + 1) ** (1 - share) * (end + 1) ** share - 1, steps.get(axis, 1)
-            axes[axis] = round(size / step) * step
-        if axes not in listed:
-            return axes
-    return None
+def _inside(ends: dict[str, tuple[int, int]], rounded: Callable[[float, int, int], int], share: float) -> Axes:
+    return {axis: rounded((a + 1) ** (1 - share) * (b + 1) ** share - 1, a, b) for axis, (a, b) in ends.items()}
+
+
+def _odd(size: float, start: int, end: int) -> int:
+    return min(int(size) | 1, max(start, end))
+
+
+def _aligned(size: float, start: int, end: int) -> int:
+    step = math.gcd(start, end)
+    return round(size / step) * step

@@ -2,6 +2,7 @@
 
 import ast
 import difflib
+import hashlib
 import importlib.util
 import symtable
 
@@ -21,6 +22,11 @@ def decode(data: bytes) -> str:
         return importlib.util.decode_source(data)
     except (SyntaxError, UnicodeError, LookupError) as error:
         raise SourceError(f"Python cannot decode this file ({error}). Save it as UTF-8.") from error
+
+
+def digest(source: str) -> str:
+    """What identifies a kernel."""
+    return hashlib.sha256(source.encode()).hexdigest()
 
 
 def check_task(source: str) -> None:

@@ -8,14 +8,17 @@ from pathlib import Path
 import torch
 from msgspec.structs import replace
 
-from apps.benchmarks.judge import devices, driver, source, vetting
-from apps.benchmarks.judge.accuracy import Accuracy
+from apps.benchmarks.judge import checking, devices, driver, source, summary
+from apps.benchmarks.judge.checking import Case, Checked
 from apps.benchmarks.judge.counters import METRICS
-from apps.benchmarks.judge.faults import Crowded, Fault, Mismatch, Rejected, Unavailable
-from apps.benchmarks.judge.pair import Pair, Side
+from apps.benchmarks.judge.devices import Ceilings
+from apps.benchmarks.judge.faults import Crowded, Fault, Rejected, Unavailable
+from apps.benchmarks.judge.guest import Called
+from apps.benchmarks.judge.pair import Pair
 from apps.benchmarks.judge.party import Host
-from apps.benchmarks.judge.timing import Stopwatch
-from apps.benchmarks.judge.verdict import Facts, Job, KernelTime, Outcome, Timing, Verdict
+from apps.benchmarks.judge.probes import PLAIN, Probe
+from apps.benchmarks.judge.timing import Check, Stopwatch
+from apps.benchmarks.judge.verdict import Job, KernelTime, Outcome, Timing, Verdict
 
 SMALL_TASK = 64 << 20
 PATIENCE_SECONDS = 60
@@ -23,6 +26,10 @@ PATIENCE_SECONDS = 60
 
 def _sane(counted: dict[str, float]) -> dict[str, float]:
     return {name: round(value, 1) for name, value in counted.items() if name in METRICS and 0 <= value < 1e18}
+
+
+def _reason(fault: Rejected | Crowded, baseline: str) -> str:
+    return str(fault.fault if isinstance(fault, Crowded) else fault).replace("The kernel", baseline, 1)[:500]
 
 
 @contextlib.contextmanager
@@ -47,7 +54,13 @@ def _is_gpu_free() -> bool:
 class Trial:
     def __init__(self, host: Host, job: Job, folder: Path, caches: dict[str, Path]) -> None:
         self.host, self.job, self.folder, self.caches = host, job, folder, caches
-        self.verdict = Verdict(Outcome.CORRECT, language=source.language(job.kernel or ""), extension=job.extension)
+        self.verdict = Verdict(
+            Outcome.CORRECT,
+            language=source.language(job.kernel or ""),
+            extension=job.extension,
+            incumbent="" if job.incumbent is None else source.digest(job.incumbent),
+            workload=job.workload,
+        )
         self.seconds: dict[str, float] = {}
 
     def run(self) -> Verdict:
@@ -84,57 +97,56 @@ class Trial:
             pair = Pair(self.host, self.job, self.caches["kernel"], frugal=frugal)
             self._note(device=pair.info)
         with self._phase("vet"):
-            facts = vetting.vet(pair)
-            self._note(facts=facts)
-        if pair.host.gpu or facts.compulsory_bytes < SMALL_TASK:
+            cases = checking.vet(pair)
+            self._note(facts=max(cases, key=lambda case: case.workload.weight).facts)
+        if pair.host.gpu or max(case.facts.compulsory_bytes for case in cases) < SMALL_TASK:
             torch.set_num_threads(1)
         with self._phase("check"):
-            accuracy = self._check(pair, facts)
+            checked = checking.check(pair, cases)
+            self._note(probes=summary.worst_probes([case.accuracy.results() for case in checked]))
+            unseen = checking.check_unseen(pair, checked)
         torch.set_num_threads(1)  # Idle OpenMP threads spin, and would take cores from the call being timed.
-        stopwatch = Stopwatch(pair, facts, accuracy.sensitive, accuracy.check_timed)
-        with self._phase("warm up"):
-            stopwatch.warm_up()
-        with contextlib.ExitStack() as stack:
-            with self._phase("wait"):
-                stack.enter_context(self.host.gate.timing())
-            with self._phase("time"):
-                timing = stopwatch.run()
-                pair.kernel.party.check_limits()
-            with self._phase("profile"):
-                ceilings = devices.ceilings(pair.info, self.folder)
-                kernels = self._kernels(pair)
+        timings, kernels, ceilings = self._measure(pair, checked)
         if self.job.kernel is None:
-            timing = replace(timing, kernel_ms=timing.eager_ms, low=1.0, high=1.0)
+            timings = [replace(timing, kernel_ms=timing.eager_ms, low=1.0, high=1.0) for timing in timings]
+        if self.job.incumbent is not None:
+            with self._phase("incumbent"):
+                timings = self._with_incumbent(pair, cases, timings)
         if self.job.compile_baseline:
             with self._phase("torch.compile"):
-                timing = self._with_compiled(pair, facts, accuracy, timing)
-        self._note(
-            speedup=timing.eager_ms / timing.kernel_ms,
-            speedup_vs_compile=timing.compile_ms and timing.compile_ms / timing.kernel_ms,
-            timing=timing,
-            profile=devices.profile(kernels, timing.kernel_ms, facts, self.job, ceilings),
-        )
+                timings = self._with_compiled(pair, checked, timings)
+        results = [
+            summary.result(case, timing, devices.profile(found, timing.kernel_ms, case.facts, self.job, ceilings))
+            for case, timing, found in zip(checked, timings, kernels, strict=True)
+        ]
+        self.verdict = replace(summary.concluded(self.verdict, results), unseen=unseen)
 
-    def _check(self, pair: Pair, facts: Facts) -> Accuracy:
-        """With the weights that the seed gives; failing that, with the reference's, by name or by shape."""
-        accuracy = Accuracy(pair, facts)
-        try:
-            accuracy.run()
-        except Mismatch as by_seed:
-            if pair.kernel.weights != pair.weights or not pair.match_weights(write=False):
-                raise
-            pair.copy_weights, accuracy = True, Accuracy(pair, facts)
-            pair.new_weights(1.0)
-            try:
-                accuracy.run()
-            except Mismatch as by_name:
-                raise min(by_name, by_seed, key=lambda mismatch: mismatch.error) from None
-        self._note(probes=accuracy.results())
-        return accuracy
+    def _measure(self, pair: Pair, cases: list[Checked]) -> tuple[list[Timing], list[list[KernelTime]], Ceilings]:
+        """Profiles come last: a profiler slows the later launches of its process, and may end it."""
+        timings = []
+        with contextlib.ExitStack() as clock:
+            for case in cases:
+                clock.close()
+                with case.chosen(pair):
+                    stopwatch = Stopwatch(pair, case.facts, case.accuracy.sensitive, case.accuracy.check_timed)
+                    with self._phase("warm up"):
+                        stopwatch.warm_up()
+                    with self._phase("wait"):
+                        clock.enter_context(self.host.gate.timing())
+                    with self._phase("time"):
+                        timings.append(stopwatch.run())
+                        pair.kernel.party.check_limits()
+            with self._phase("profile"):
+                ceilings = devices.ceilings(pair.info, self.folder)
+                return timings, [self._kernels(pair, case) for case in reversed(cases)][::-1], ceilings
 
-    def _kernels(self, pair: Pair) -> list[KernelTime]:
+    def _kernels(self, pair: Pair, case: Checked) -> list[KernelTime]:
         """A host may forbid profiling, which is no fault of the kernel's."""
         with contextlib.suppress(Rejected, Crowded):
+            if pair.axes != case.workload.axes:
+                with case.chosen(pair):
+                    pair.hand_over(pair.draw(Probe(PLAIN)))
+                    pair.kernel.ask("call", Called)
             found: list[KernelTime] = pair.kernel.ask("profile", list[KernelTime])
             return [
                 replace(item, name=item.name[:160].replace("\0", ""), counters=_sane(item.counters))
@@ -143,20 +155,45 @@ class Trial:
             ]
         return []
 
-    def _with_compiled(self, pair: Pair, facts: Facts, accuracy: Accuracy, timing: Timing) -> Timing:
-        """torch.compile takes the kernel's place. It is a baseline, so its values are not checked."""
-        pair.kernel.party.close()
-        pair.kernel, pair.copy_weights = Side(self.host, pair.reference.job, "compiled", self.caches["compiled"]), False
-        stopwatch = Stopwatch(pair, facts, accuracy.sensitive, None)
+    def _with_incumbent(self, pair: Pair, cases: list[Case], timings: list[Timing]) -> list[Timing]:
+        """It has to pass as the kernel did, but for the unseen sizes. If it fails, the kernel's verdict stands."""
+        if self.job.incumbent == self.job.kernel:
+            return [replace(timing, incumbent_ms=timing.kernel_ms) for timing in timings]
+        pair.replace_kernel(self.job.incumbent, "kernel", self.caches["incumbent"])
         try:
+            pair.frugal = any(case.frugal for case in cases)
+            pair.new_weights(1.0)
+            checked = checking.check(pair, cases)
+            return [
+                replace(timing, incumbent_ms=self._beside(pair, case, timing, case.accuracy.check_timed))
+                for case, timing in zip(checked, timings, strict=True)
+            ]
+        except (Rejected, Crowded) as fault:
+            return [replace(timing, incumbent_error=_reason(fault, "The incumbent")) for timing in timings]
+
+    def _with_compiled(self, pair: Pair, cases: list[Checked], timings: list[Timing]) -> list[Timing]:
+        """torch.compile is a baseline, so its values are not checked."""
+        pair.replace_kernel(None, "compiled", self.caches["compiled"])
+        found: list[Timing] = []
+        try:
+            for case, timing in zip(cases, timings, strict=True):
+                if found:
+                    pair.kernel.ask("forget_compiled")
+                found.append(replace(timing, compile_ms=self._beside(pair, case, timing, None)))
+        except (Rejected, Crowded) as fault:
+            found += [
+                replace(timing, compile_error=_reason(fault, "torch.compile")) for timing in timings[len(found) :]
+            ]
+        return found
+
+    def _beside(self, pair: Pair, case: Checked, kernel: Timing, check: Check | None) -> float:
+        """A baseline's time. It and the kernel were each timed beside eager, which carries one over to the other."""
+        with case.chosen(pair):
+            stopwatch = Stopwatch(pair, case.facts, case.accuracy.sensitive, check)
             stopwatch.warm_up()
             with self.host.gate.timing():
-                compiled = stopwatch.run()
-            # Each was timed beside eager, which carries the one over to the other's conditions.
-            return replace(timing, compile_ms=compiled.kernel_ms * timing.eager_ms / compiled.eager_ms)
-        except (Rejected, Crowded) as fault:
-            reason = str(fault.fault if isinstance(fault, Crowded) else fault)
-            return replace(timing, compile_error=reason.replace("The kernel", "torch.compile", 1)[:500])
+                baseline = stopwatch.run()
+        return baseline.kernel_ms * kernel.eager_ms / baseline.eager_ms
 
     def _note(self, **findings: object) -> None:
         self.verdict = replace(self.verdict, **findings)

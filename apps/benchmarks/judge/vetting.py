@@ -42,8 +42,9 @@ def distance(first: torch.Tensor, second: torch.Tensor) -> float:
 
 def vet(pair: Pair) -> Facts:
     reference = pair.reference
-    _make_room(pair, reference.ask("input_bytes", int))
-    pair.new_weights(1.0)
+    _check_size(pair, reference.ask("input_bytes", int, axes=pair.axes))
+    if reference.weights is None:
+        pair.new_weights(1.0)
     drawn = samples(reference.read(pair.draw(Probe(PLAIN))), "input")
     probe = Probe(PLAIN)
     given = pair.draw(probe)
@@ -63,7 +64,9 @@ def vet(pair: Pair) -> Facts:
     outputs = [result.layout.views[path] for path in first]
     operators, flops, is_random = reference.ask("census", tuple[dict[str, int], int, bool])
     facts = _facts(operators, flops, list(given.views.values()), outputs, list(weights.views.values()))
-    _make_room(pair, facts.compulsory_bytes)
+    _check_size(pair, facts.compulsory_bytes)
+    if pair.axes and pair.host.gpu:  # At a long sequence, attention's scores dwarf the inputs, weights and outputs.
+        _make_room(pair, 2 * reference.ask("peak", int))
     _check_repeatable(pair, probe, first, is_random)
     return facts
 
@@ -84,10 +87,14 @@ def _check_repeatable(pair: Pair, probe: Probe, first: Sample, is_random: bool) 
             )
 
 
+def _check_size(pair: Pair, size: int) -> None:
+    if size > (limit := pair.info.memory * LARGEST[pair.info.kind]):
+        raise TaskError(f"The task's tensors take {usage.size(size)}; the limit on this device is {usage.size(limit)}.")
+    _make_room(pair, size)
+
+
 def _make_room(pair: Pair, size: int) -> None:
     memory = pair.info.memory
-    if size > (limit := memory * LARGEST[pair.info.kind]):
-        raise TaskError(f"The task's tensors take {usage.size(size)}; the limit on this device is {usage.size(limit)}.")
     gate, alone = pair.host.gate, size > memory * SOCIABLE
     if size > memory * NEGLIGIBLE and not (gate.memory.is_exclusive if alone else gate.memory.is_held):
         pair.reference.trim(results=True)

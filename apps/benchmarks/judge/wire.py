@@ -12,15 +12,19 @@ MAX_MESSAGE_BYTES = 16 << 20
 HEADER_BYTES = 4
 
 
-class ListDevices(Struct, tag=True):
+class Question(Struct, tag=True, kw_only=True):
+    last_try: bool = False  # A sandbox that is killed now is blamed for it.
+
+
+class ListDevices(Question):
     pass
 
 
-class Evaluate(Struct, tag=True):
+class Evaluate(Question):
     job: Job
 
 
-class Execute(Struct, tag=True):
+class Execute(Question):
     function: str
     argument: Any
     device: str
@@ -39,6 +43,7 @@ class Reply(Struct):
     value: msgspec.Raw = msgspec.Raw(msgspec.msgpack.encode(None))
     error: str = ""
     out_of_memory: bool = False
+    killed: bool = False  # A sandbox was, from outside. Ask again.
 
 
 def reply(value: object) -> Reply:
