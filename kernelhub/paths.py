@@ -1,11 +1,13 @@
 """Where KernelHub keeps its state and finds the files that it ships."""
 
 import os
+import shutil
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent
 # A wheel carries templates/, static/ and examples/ inside the package; a checkout has them beside it.
 ASSETS = PACKAGE / "assets" if (PACKAGE / "assets").is_dir() else PACKAGE.parent
+LEAST_FREE = 128 << 20
 
 
 def home() -> Path:
@@ -13,6 +15,12 @@ def home() -> Path:
     folder = Path(os.environ.get("KERNELHUB_HOME") or "~/.local/share/kernelhub").expanduser().resolve()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
+
+
+def shortage(folder: Path) -> str:
+    """Empty unless its disk is as good as full."""
+    free = shutil.disk_usage(folder).free
+    return f"The disk of KERNELHUB_HOME is full: {free >> 20} MiB are free." if free < LEAST_FREE else ""
 
 
 def write_private(path: Path, text: str) -> None:
