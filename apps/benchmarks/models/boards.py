@@ -6,6 +6,7 @@ from django.db.models.functions import Exp, Ln
 from django.urls import reverse
 
 from apps.accounts.models import User
+from apps.benchmarks.judge.verdict import WorkloadResult
 from apps.benchmarks.models.devices import Device
 from apps.benchmarks.models.tasks import TaskRevision, TaskScoped
 
@@ -17,6 +18,28 @@ class Place(NamedTuple):
     rank: int
     tied: bool
     evaluation: "Evaluation"
+
+
+class Winner(NamedTuple):
+    result: WorkloadResult
+    evaluation: "Evaluation"
+
+
+def winners(ranking: list[Place]) -> list[Winner]:
+    """The fastest kernel on each workload. Of those within noise of it, the one that ranks highest."""
+    contests: dict[str, list[Winner]] = {}
+    for place in ranking:
+        for result in place.evaluation.report.workloads:
+            contests.setdefault(result.name, []).append(Winner(result, place.evaluation))
+    found = []
+    for entries in contests.values():
+        fastest = max((entry.result for entry in entries), key=lambda result: result.speedup)
+        found.append(
+            next(
+                entry for entry in entries if entry.result is fastest or entry.result.timing.high >= fastest.timing.low
+            )
+        )
+    return found
 
 
 def places(evaluations: Iterable["Evaluation"]) -> list[Place]:
@@ -92,6 +115,8 @@ class Board(models.Model):
     holder = models.ForeignKey(User, models.SET_NULL, null=True, blank=True, related_name="+")
     speedup = models.FloatField(null=True, blank=True)
     speedup_vs_compile = models.FloatField(null=True, blank=True)
+    speedup_vs_incumbent = models.FloatField(null=True, blank=True)
+    worst_speedup = models.FloatField(null=True, blank=True)
     entries = models.PositiveIntegerField(default=0)
     set_at = models.DateTimeField(null=True, blank=True, db_index=True)
 
@@ -121,6 +146,9 @@ class Board(models.Model):
         newest = {entry.kernel_id: entry for entry in self.measurements().filter(disqualified_at=None)}
         return places(newest.values())
 
+    def winners(self) -> list[Winner]:
+        return winners(self.ranking())
+
     def history(self) -> list["Evaluation"]:
         """The measurements that beat the record of their day by more than noise, newest first."""
         records: list[Evaluation] = []
@@ -134,6 +162,7 @@ class Board(models.Model):
     @transaction.atomic
     def refresh(self) -> None:
         Board.objects.select_for_update().get(pk=self.pk)
+        self.revision.refresh_from_db(fields=["incumbent"])
         ranking = self.ranking()
         self.entries = len(ranking)
         self.record = record = ranking[0].evaluation if ranking else None
@@ -143,4 +172,6 @@ class Board(models.Model):
         self.speedup, self.speedup_vs_compile, self.set_at = (
             (record.speedup, record.speedup_vs_compile, record.created_at) if record else (None, None, None)
         )
+        self.speedup_vs_incumbent = record.speedup_vs_current_incumbent if record else None
+        self.worst_speedup = record.worst_speedup if record else None
         self.save()

@@ -43,7 +43,7 @@ class EvaluationQuerySet(TaskScoped["Evaluation"]):
         *,
         confirmed: bool = False,
     ) -> "Evaluation":
-        timing, details = verdict.timing, _storable(msgspec.to_builtins(verdict))
+        timing, worst, details = verdict.timing, verdict.worst, _storable(msgspec.to_builtins(verdict))
         evaluation = Evaluation(
             revision=revision,
             kernel=kernel,
@@ -53,8 +53,13 @@ class EvaluationQuerySet(TaskScoped["Evaluation"]):
             reason=details["reason"],
             speedup=verdict.speedup,
             speedup_vs_compile=verdict.speedup_vs_compile,
+            speedup_vs_incumbent=verdict.speedup_vs_incumbent,
+            incumbent=revision.kernels.filter(digest=verdict.incumbent).first() if verdict.incumbent else None,
+            worst_speedup=worst.speedup if worst else None,
+            worst_workload=worst.name if worst else "",
+            workload=verdict.workload,
             kernel_ms=timing.kernel_ms if timing else None,
-            confirmed=confirmed and verdict.verdict == Outcome.CORRECT,
+            confirmed=confirmed and verdict.verdict == Outcome.CORRECT and verdict.workload is None,
             details=details,
         )
         if kernel and (barred := kernel.locked_evaluations().exclude(disqualified_by=None).first()):
@@ -79,6 +84,15 @@ class Evaluation(models.Model):
     reason = models.TextField(blank=True)
     speedup = models.FloatField(null=True, blank=True)
     speedup_vs_compile = models.FloatField(null=True, blank=True)
+    speedup_vs_incumbent = models.FloatField(null=True, blank=True)
+    incumbent = models.ForeignKey(
+        Kernel, models.SET_NULL, null=True, blank=True, related_name="+", help_text="The one that was timed beside it."
+    )
+    worst_speedup = models.FloatField(null=True, blank=True, help_text="Over eager, if the task lists workloads.")
+    worst_workload = models.TextField(blank=True, default="", db_default="")
+    workload = models.PositiveSmallIntegerField(
+        null=True, blank=True, help_text="Set if it was judged on this entry of WORKLOADS alone."
+    )
     kernel_ms = models.FloatField(null=True, blank=True)
     confirmed = models.BooleanField(default=False, help_text="Measured afresh after it won. Boards rank only these.")
     details = models.JSONField()
@@ -117,6 +131,10 @@ class Evaluation(models.Model):
     def interval(self) -> tuple[float, float]:
         """The 95% interval of the speedup."""
         return self.details["timing"]["low"], self.details["timing"]["high"]
+
+    @property
+    def speedup_vs_current_incumbent(self) -> float | None:
+        return self.speedup_vs_incumbent if self.incumbent_id == self.revision.incumbent_id else None
 
     @property
     def stale(self) -> bool:

@@ -1,4 +1,3 @@
-import hashlib
 from typing import TYPE_CHECKING, ClassVar, Self, TypeVar
 
 from django.db import models, transaction
@@ -110,6 +109,14 @@ class TaskRevision(models.Model):
     precision = models.CharField(max_length=16, choices=[(item.value, item.value) for item in Precision])
     mode = models.CharField(max_length=8, choices=[(item.value, item.value) for item in Mode])
     gradients = models.BooleanField(default=False)
+    incumbent = models.ForeignKey(
+        "Kernel",
+        models.SET_NULL,
+        null=True,
+        blank=True,
+        related_name="+",
+        help_text="The kernel in production, which every confirming measurement times as well.",
+    )
     author = models.ForeignKey(User, models.PROTECT, null=True, blank=True, related_name="+")
     created_at = models.DateTimeField(auto_now_add=True)
 
@@ -128,10 +135,23 @@ class TaskRevision(models.Model):
     def add_kernel(self, source: str, *, parent: "Kernel | None" = None, author: User | None = None) -> "Kernel":
         """The kernel with this source, which keeps its first parent and author if it is already known."""
         details = {"source": source, "language": sources.language(source), "parent": parent, "author": author}
-        return self.kernels.get_or_create(digest=hashlib.sha256(source.encode()).hexdigest(), defaults=details)[0]
+        return self.kernels.get_or_create(digest=sources.digest(source), defaults=details)[0]
 
-    def job(self, kernel: "Kernel | None", device: str, *, confirm: bool = False) -> Job:
-        """Ask about a kernel, or about the reference alone. Confirming builds the extension and times torch.compile."""
+    @transaction.atomic
+    def set_incumbent(self, kernel: "Kernel | None") -> None:
+        """Boards then show no speedup that was measured against another."""
+        if kernel and kernel.revision_id != self.pk:
+            raise ValueError("That kernel belongs to another task.")
+        self.incumbent = kernel
+        self.save(update_fields=["incumbent"])
+        for board in self.boards.order_by("id"):
+            board.refresh()
+
+    def job(self, kernel: "Kernel | None", device: str, *, confirm: bool = False, workload: int | None = None) -> Job:
+        """Ask about a kernel, or about the reference alone.
+
+        Confirming builds the extension, and times torch.compile and the incumbent.
+        """
         return Job(
             self.source,
             kernel.source if kernel else None,
@@ -141,6 +161,8 @@ class TaskRevision(models.Model):
             self.gradients,
             compile_baseline=confirm,
             extension=confirm,
+            workload=workload,
+            incumbent=self.incumbent.source if confirm and self.incumbent else None,
         )
 
 
@@ -169,6 +191,10 @@ class Kernel(models.Model):
 
     def get_absolute_url(self) -> str:
         return reverse("kernel", args=[self.pk])
+
+    @property
+    def is_incumbent(self) -> bool:
+        return self.revision.incumbent_id == self.pk
 
     def locked_evaluations(self) -> models.QuerySet["Evaluation"]:
         """Its evaluations. No other transaction can add or disqualify one until this one ends."""
