@@ -127,7 +127,7 @@ class Crew:
     def _exchange(self, run: Run, folder: Path) -> None:
         if not (step := run.awaited_step):
             return
-        prompt, reply = (folder / f"run{run.pk}-step{step.number}.{kind}.md" for kind in ("prompt", "reply"))
+        prompt, reply = (folder / f"run{run.pk}-{step.label}.{kind}.md" for kind in ("prompt", "reply"))
         if prompt not in self.shown[run.pk]:
             if prompt.exists() and prompt.read_bytes() != step.prompt.encode():
                 shared.fail(f"{prompt} belongs to another hub's run. Give --agent an empty folder.")

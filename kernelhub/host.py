@@ -16,7 +16,7 @@ from django.db import InterfaceError, OperationalError, connection
 from apps.benchmarks.judge.verdict import DeviceInfo
 from apps.benchmarks.models import Device
 from apps.optimizer import cluster, llm
-from apps.optimizer.models import Run, Worker
+from apps.optimizer.models import LanguageModel, Run, Ticket, Worker
 from apps.optimizer.tasks import judge
 from kernelhub import hub, postgres
 from kernelhub.supervisor import Supervisor
@@ -39,8 +39,11 @@ class Host:
         self._serve(f"The worker of {info.id}", device=device, local_id=info.id, slots=slots or default_slots(info))
         return device
 
-    def serve_llm(self, slots: int = LLM_SLOTS) -> None:
-        if settings.LLM_MODEL:
+    def serve_llm(self, slots: int = LLM_SLOTS, model: str = "") -> None:
+        """The model that an admin gave this name; by default the environment's, if there is one."""
+        if model and model != settings.LLM_MODEL:
+            self._serve(f"The worker of model {model}", model=model, slots=slots)
+        elif settings.LLM_MODEL:
             self._serve("The worker of the LLM", model=settings.LLM_MODEL, endpoint=llm.endpoint(), slots=slots)
 
     def tend(self) -> None:
@@ -51,6 +54,22 @@ class Host:
                 self.next_sweep = time.monotonic() + SWEEP_SECONDS
                 Run.objects.cancel_abandoned()
                 Worker.objects.forget_old()
+                if not self.lane:
+                    self._follow_models()
+
+    def _follow_models(self) -> None:
+        """Serve those that admins have added. The runs of one that was removed are served until each has been told."""
+        wanted = set(LanguageModel.objects.served_here())
+        for name, worker in list(self.workers.items()):
+            if worker.device or worker.endpoint or worker.model in wanted:
+                wanted.discard(worker.model)
+                continue
+            is_elsewhere = LanguageModel.objects.filter(name=worker.model).exists()
+            if not (worker.tickets if is_elsewhere else Ticket.objects.filter(queue=worker.queue)).exists():
+                self.supervisor.remove(name)
+                Worker.objects.filter(pk=self.workers.pop(name).pk).retire()
+        for model in wanted:
+            self.serve_llm(model=model)
 
     def _serve(self, name: str, **fields: Any) -> None:
         self.supervisor.add(name, partial(self._register, name, fields))
@@ -92,7 +111,7 @@ def hub_is_running() -> bool:
 
 def hub_workers() -> list[Worker]:
     """GPUs first."""
-    here = Worker.objects.online().shared().filter(host=socket.gethostname()).select_related("device")
+    here = Worker.objects.serving().shared().filter(host=socket.gethostname()).select_related("device")
     return list(here.order_by("-device__kind", "local_id")) if hub_is_running() else []
 
 
@@ -115,5 +134,5 @@ def outlasting_the_database() -> Iterator[None]:
             try:
                 with postgres.running(settings.HOME):
                     pass
-            except postgres.PostgresError as failure:
+            except (OSError, postgres.PostgresError) as failure:
                 log.warning("%s", failure)

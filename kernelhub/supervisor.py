@@ -53,6 +53,12 @@ class Supervisor:
     def add(self, name: str, launcher: Launcher) -> None:
         self.children.append(Child(name, launcher, _fork(launcher()), time.monotonic()))
 
+    def remove(self, name: str) -> None:
+        child = next(child for child in self.children if child.name == name)
+        self.children.remove(child)
+        child.process.kill()
+        child.process.join()
+
     def revive(self) -> None:
         for child in self.children:
             if not child.process.is_alive() and time.monotonic() > child.started + RESTART_SECONDS:

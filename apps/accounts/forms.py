@@ -31,7 +31,7 @@ class InvitationForm(forms.ModelForm):
 class TeamForm(forms.ModelForm):
     class Meta:
         model = Team
-        fields = ["name"]
+        fields = ["name", "monthly_budget"]
         labels = {"name": "Team name"}
 
 

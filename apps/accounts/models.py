@@ -5,6 +5,7 @@ from typing import Self
 
 from django.contrib.auth.models import AbstractUser
 from django.contrib.auth.tokens import default_token_generator
+from django.core.validators import MinValueValidator
 from django.db import models, transaction
 from django.urls import reverse
 from django.utils import timezone
@@ -26,6 +27,14 @@ class Role(models.IntegerChoices):
 
 class Team(models.Model):
     name = models.CharField(max_length=80, unique=True)
+    monthly_budget = models.DecimalField(
+        max_digits=12,
+        decimal_places=2,
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(0)],
+        help_text="Dollars that it may spend on LLMs in a calendar month. Empty for no limit.",
+    )
     created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:

@@ -22,6 +22,7 @@ from apps.optimizer.models.runs import TASK
 log = logging.getLogger(__name__)
 
 BEAT_SECONDS = 3.0
+CHECKUP = "apps.optimizer.tasks.check_up"
 POLL_SECONDS = 1.0  # New tickets wake a worker at once. Polling finds lapsed leases and delayed retries.
 
 
@@ -41,15 +42,14 @@ class LeasingBroker(Broker):
     def dequeue(self) -> list[tuple[int, str]]:
         assert self.worker, "Clusters are started by `kernelhub worker`."
         try:
-            ticket = self._claim_or_wait(self.worker)
+            return self._claim_or_wait(self.worker)
         except (OperationalError, InterfaceError) as error:
             log.warning("%s waits for the database: %s", self.worker, str(error).partition("\n")[0])
             connection.close()
             time.sleep(POLL_SECONDS)
             return []
-        return [(ticket.pk, _package(ticket, self.worker))] if ticket else []
 
-    def _claim_or_wait(self, worker: Worker) -> Ticket | None:
+    def _claim_or_wait(self, worker: Worker) -> list[tuple[int, str]]:
         if connection.connection is None:
             with connection.cursor() as cursor:
                 cursor.execute(f"LISTEN {CHANNEL}")
@@ -57,20 +57,16 @@ class LeasingBroker(Broker):
             if not worker.beat():
                 raise SystemExit(f"{worker} is no longer registered.")
             self.next_beat = time.monotonic() + BEAT_SECONDS
+            if worker.claim_checkup():
+                return [_package(f"checkup of {worker}", CHECKUP, worker.pk, worker.local_id)]
         if ticket := worker.claim():
-            return ticket
+            return [_package(str(ticket), TASK, ticket.pk, ticket.attempt, worker.local_id)]
         with connection.wrap_database_errors:
             list(connection.connection.notifies(timeout=POLL_SECONDS, stop_after=1))
-        return None
+        return []
 
 
-def _package(ticket: Ticket, worker: Worker) -> str:
-    task = {
-        "id": uuid.uuid4().hex,
-        "name": f"run {ticket.run_id}",
-        "func": TASK,
-        "args": (ticket.pk, ticket.attempt, worker.local_id),
-        "kwargs": {},
-        "started": timezone.now(),
-    }
-    return str(SignedPackage.dumps(task))
+def _package(name: str, function: str, *arguments: int | str) -> tuple[int, str]:
+    """With no receipt, since a task redeems its own ticket."""
+    task = {"name": name, "func": function, "args": arguments, "kwargs": {}}
+    return 0, str(SignedPackage.dumps(task | {"id": uuid.uuid4().hex, "started": timezone.now()}))

@@ -8,8 +8,10 @@ from typing import Any
 from django_q.cluster import Sentinel
 from django_q.signals import post_execute
 
-from apps.optimizer.broker import LeasingBroker
+from apps.memory.content import storable
+from apps.optimizer.broker import CHECKUP, LeasingBroker
 from apps.optimizer.models import Ticket, Worker
+from apps.optimizer.tasks import patiently
 
 
 class Cluster(Sentinel):
@@ -27,6 +29,11 @@ def serve(worker: Worker) -> None:
 
 
 def _retry_failure(task: dict[str, Any], **_: object) -> None:
-    if not task["success"]:
+    if task["success"]:
+        return
+    cause = storable(task["result"].partition(" : Traceback")[0])
+    if task["func"] == CHECKUP:
+        patiently(task["name"], lambda: Worker.objects.filter(pk=task["args"][0]).diagnose(cause))
+    else:
         ticket, attempt, _device = task["args"]
-        Ticket.objects.filter(pk=ticket, attempt=attempt).release(task["result"].partition(" : Traceback")[0])
+        patiently(task["name"], lambda: Ticket.objects.filter(pk=ticket, attempt=attempt).release(cause))

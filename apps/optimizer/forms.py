@@ -11,7 +11,8 @@ from apps.benchmarks.forms import EDITOR, SourceField
 from apps.benchmarks.judge import source as sources
 from apps.benchmarks.models import Device, Kernel, TaskRevision
 from apps.optimizer.models import Kind, Run, Status, Worker, Writer
-from apps.optimizer.models.runs import LANGUAGES, default_model
+from apps.optimizer.models.providers import offered_models
+from apps.optimizer.models.runs import LANGUAGES
 from apps.optimizer.views.shared import default_device
 
 LANGUAGE_NAMES = {"cuda": "CUDA", "triton": "Triton", "cpp": "C++", "extension": "Torch extension"}
@@ -22,7 +23,7 @@ class DevicesField(forms.ModelMultipleChoiceField):
     def __init__(self) -> None:
         missing = {"required": "Choose at least one device."}
         super().__init__(Device.objects.all(), widget=forms.CheckboxSelectMultiple, error_messages=missing)
-        self.online = set(Worker.objects.online().shared().values_list("device", flat=True))
+        self.online = set(Worker.objects.serving().shared().values_list("device", flat=True))
         self.known = list(Device.objects.all())
         self.initial = [default_device()] if self.known else []
         if not any(device.pk in self.online for device in self.known):
@@ -59,7 +60,7 @@ class RunForm(forms.ModelForm):
         spoken = dict.fromkeys(language for device in devices.known for language in LANGUAGES[device.kind])
         languages = [("", "The device's own"), *((language.value, LANGUAGE_NAMES[language]) for language in spoken)]
         self.fields["language"] = forms.ChoiceField(choices=languages, required=False)
-        models = dict.fromkeys(filter(None, [default_model(), *Worker.objects.online().shared().model_names()]))
+        models = offered_models()
         self.fields["writer"].choices = [  # type: ignore[attr-defined]
             *((f"{Writer.LLM}:{model}", model) for model in models),
             (f"{Writer.LLM}:", "Stop: recipes alone"),

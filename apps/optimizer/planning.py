@@ -28,9 +28,11 @@ def plan(run: Run) -> None:
     """Move on through the phases until one has work to do."""
     phases = {
         Phase.PROFILE: _plan_profile,
+        Phase.REGIONS: lambda run: False,
         Phase.RECIPES: _plan_recipe,
         Phase.WRITE: _plan_writing,
         Phase.SWEEP: _plan_sweep,
+        Phase.COMBINE: lambda run: False,
         Phase.CONFIRM: lambda run: run.result is None and run.kind != Kind.PREFLIGHT,
         Phase.DISTIL: lambda run: distilling.candidate(run) is not None,
     }
@@ -119,11 +121,18 @@ def _plan_writing(run: Run) -> bool:
         parent = _choose_parent(run)
         siblings = [step for step in asked if step.parent == parent and step.kernel_id]
         tried = [*run.steps.filter(writer=Writer.RECIPE), *siblings, *(parent.lineage if parent else [])]
-        advice = _advise(run, parent, tried=_strategies(tried))
+        advice = _advise(run, parent, tried=_strategies(tried) | _inherited(run))
         step = _add_step(run, run.writer, parent, advice)
     step.prompt = prompts.for_step(step, advice)
     step.save()
     return True
+
+
+def _inherited(run: Run) -> set[int]:
+    """The strategies whose recipes wrote the kernel that the run was given. Such a file names them in a comment."""
+    named = prompts.RECIPE_HEADING.search(run.incumbent.source) if run.incumbent else None
+    slugs = named[1].split(", ") if named else []
+    return set(Strategy.objects.filter(slug__in=slugs).values_list("pk", flat=True))
 
 
 def _plan_variant(run: Run, asked: Step) -> bool:

@@ -5,23 +5,30 @@ import re
 
 from django.template.loader import render_to_string
 
+from apps.benchmarks.judge.verdict import KernelTime
+from apps.benchmarks.models import Evaluation
 from apps.memory.advice import Advice
 from apps.memory.models import Evidence
 from apps.optimizer.models import Run, Step
+from apps.optimizer.replies import fenced
 
 REASON_CHARACTERS = 3000
 EXAMPLES = 2
 RECENT_STEPS = 24
 PROFILED_KERNELS = 8
+DIFF_CHARACTERS = 6000
+SHOWN = ("parent", "kernel", "evaluation", "strategy__strategy")
+UNSHOWN = ("prompt", "reply", "reasoning", "terms", "parent__prompt", "parent__reply", "strategy__meaning")
+RECIPE_HEADING = re.compile(r"^# .* it is rewritten by: (.*)\.$", re.M)
 
 
 def for_step(step: Step, advice: Advice | None, *, brief: bool = False) -> str:
     """`brief` leaves out what a model with a small context can best do without."""
     run = step.run
-    earlier = list(run.steps.filter(number__lt=step.number))
+    earlier = list(run.steps.filter(number__lt=step.number).select_related(*SHOWN).defer(*UNSHOWN))
     last = step.repairs or (earlier[-1] if earlier else None)
     parent = run.evaluation_of(step.parent)
-    profile = parent.report.profile
+    judged = (item.evaluation for item in reversed(earlier) if item.speedup and item.evaluation)
     # The parent is shown anyway. Any other last kernel is a rejected or a slower one, and is there to learn from.
     lesson = last.kernel if last and last.kernel != parent.kernel and (step.repairs or not brief) else None
     context = {
@@ -31,10 +38,16 @@ def for_step(step: Step, advice: Advice | None, *, brief: bool = False) -> str:
         "device": run.device.info,
         "reference": fenced(run.revision.source),
         "facts": run.evaluation_of(None).report.facts,
+        "workloads": run.evaluation_of(None).report.workloads,
+        "probes": next((item.report.probes for item in (parent, *judged) if item.report.probes), []),
+        "by_recipes": bool(parent.kernel and RECIPE_HEADING.search(parent.kernel.source)),
+        "siblings": [] if brief or step.repairs else _siblings(step, earlier, last),
+        "last_kernels": _kernels(last.evaluation) if last and last.evaluation and lesson else [],
+        "last_plan": last.plans.last() if last else None,
         "parent": parent,
         "parent_source": fenced(parent.kernel.source) if parent.kernel and not (brief and lesson) else "",
-        "profile": profile,
-        "kernels": profile.kernels[:PROFILED_KERNELS] if profile else [],
+        "profile": parent.report.profile,
+        "kernels": _kernels(parent),
         "advice": advice,
         "strategies": [
             (item, fenced(item.example, item.syntax) if item.example and rank < EXAMPLES and not brief else "")
@@ -45,23 +58,35 @@ def for_step(step: Step, advice: Advice | None, *, brief: bool = False) -> str:
         "last_reason": fenced(_shortened(last.reason), "") if last and last.reason else "",
         "last_source": fenced(lesson.source) if lesson else "",
     }
-    return render_to_string("prompts/step.md", context).strip()
+    answers = [plan.answer for plan in step.plans.all()]
+    return "\n\n".join([render_to_string("prompts/step.md", context).strip(), *answers])
 
 
 def for_distilling(run: Run, evidence: Evidence) -> str:
-    before, after = (
-        (evaluation.kernel.source if evaluation.kernel else run.revision.source).splitlines()
-        for evaluation in (evidence.parent, evidence.child)
-    )
-    diff = "\n".join(difflib.unified_diff(before, after, "before", "after", n=8, lineterm=""))
-    context = {"run": run, "evidence": evidence, "reference": fenced(run.revision.source), "diff": fenced(diff, "diff")}
+    diff = fenced(_diff(evidence.parent, evidence.child), "diff")
+    context = {"run": run, "evidence": evidence, "reference": fenced(run.revision.source), "diff": diff}
     return render_to_string("prompts/distil.md", context).strip()
 
 
-def fenced(text: str, syntax: str = "python") -> str:
-    """A fence that nothing in the text can close."""
-    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
-    return f"{fence}{syntax}\n{text.rstrip()}\n{fence}"
+def _kernels(evaluation: Evaluation) -> list[KernelTime]:
+    profile = evaluation.report.profile
+    return profile.kernels[:PROFILED_KERNELS] if profile else []
+
+
+def _siblings(step: Step, earlier: list[Step], last: Step | None) -> list[tuple[Step, str]]:
+    """The fastest and the slowest of the writer's other tries from this parent, as changes to it."""
+    tries = [item for item in earlier if item.parent_id == step.parent_id and item.writer == step.writer]
+    timed = sorted(
+        (item for item in tries if item.gain and item.speedup and item != last), key=lambda item: item.gain or 0
+    )
+    parent = step.run.evaluation_of(step.parent)
+    diffs = {item: _diff(parent, step.run.evaluation_of(item)) for item in timed[:1] + timed[-1:]}
+    return [(item, fenced(diff, "diff")) for item, diff in diffs.items() if len(diff) <= DIFF_CHARACTERS]
+
+
+def _diff(before: Evaluation, after: Evaluation) -> str:
+    old, new = ((item.kernel or item.revision).source.splitlines() for item in (before, after))
+    return "\n".join(difflib.unified_diff(old, new, "before", "after", n=8, lineterm=""))
 
 
 def _shortened(text: str) -> str:

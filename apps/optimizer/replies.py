@@ -7,6 +7,8 @@ from markdown_it import MarkdownIt
 from apps.benchmarks.judge.source import MAX_SOURCE_BYTES, SourceError, check_kernel
 
 _STRATEGY = re.compile(r"^[#*_ \t]*strategy[*_ \t]*:[*_`\"' \t]*([\w-]+)", re.I | re.M)
+_IDEA = re.compile(r"^[#*_ \t]*idea[*_ \t]*:[*_ \t]*(\S.{0,299})", re.I | re.M)
+MAX_PLAN_CHARACTERS = 20_000
 # Without HTML blocks, a fence that directly follows a tag is still a fence.
 _MARKDOWN = MarkdownIt("commonmark", {"html": False}).disable("inline")
 
@@ -39,6 +41,26 @@ def strategy(reply: str) -> str | None:
     """The strategy that the writer says it applied."""
     named = _STRATEGY.search(_answer(reply))
     return spelled(named[1]) if named else None
+
+
+def idea(reply: str) -> str:
+    said = _IDEA.search(_answer(reply))
+    return said[1].strip() if said else ""
+
+
+def plan(reply: str) -> str:
+    """The last block that is meant as a plan, if there is one."""
+    try:
+        found = (block.strip() for block in blocks(reply) if '"launches"' in block)
+    except SourceError:
+        return ""
+    return next((block[:MAX_PLAN_CHARACTERS] for block in found if block.startswith("{")), "")
+
+
+def fenced(text: str, syntax: str = "python") -> str:
+    """A fence that nothing in the text can close."""
+    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
+    return f"{fence}{syntax}\n{text.rstrip()}\n{fence}"
 
 
 def spelled(slug: str) -> str:

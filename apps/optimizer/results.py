@@ -9,6 +9,7 @@ from apps.memory.content import Content
 from apps.memory.models import Evidence, Origin, Strategy
 from apps.memory.terms import Memory
 from apps.optimizer import llm
+from apps.optimizer.calls import Call
 from apps.optimizer.models import Phase, Run, Status, Step, StepStatus, Writer
 
 
@@ -23,11 +24,26 @@ def store_matches(run: Run, matches: list[int], note: str = "") -> None:
     run.note(note)
 
 
+def store_call(run: Run, step: Step, call: Call) -> None:
+    step.refresh_from_db()  # A transaction that was lost may have left its sums here.
+    step.prompt = call.prompt
+    call.settle()
+    if call.error:
+        store_silence(run, step, call.error)
+    else:
+        store_reply(run, step, call.completion)
+
+
 def store_reply(run: Run, step: Step, completion: llm.Completion) -> None:
-    step.prompt_tokens, step.completion_tokens = completion.prompt_tokens, completion.completion_tokens
-    step.reasoning, step.cost = completion.reasoning, completion.cost
+    step.prompt_tokens += completion.prompt_tokens
+    step.completion_tokens += completion.completion_tokens
+    step.cost += completion.cost
+    step.reasoning = f"{step.reasoning}\n\n{completion.reasoning}".strip()
     step.receive(completion.text, truncated=completion.truncated)
     _charge(run, completion)
+    if step.status == StepStatus.WRITING and run.spent_budget:
+        step.error = f"The budget of {run.spent_budget} was spent on the plan."
+        step.finish(StepStatus.FAILED)
 
 
 def store_silence(run: Run, step: Step, error: llm.ProviderError) -> None:
@@ -76,8 +92,9 @@ def store_confirmation(run: Run, step: Step | None, verdict: Verdict) -> None:
         run.note(f"Step {step.number} failed when it was measured again: {verdict.reason}")
 
 
-def store_proposal(run: Run, evidence: Evidence, completion: llm.Completion, outcome: Content | Exception) -> None:
-    _charge(run, completion)
+def store_proposal(run: Run, evidence: Evidence, call: Call, outcome: Content | Exception) -> None:
+    call.settle()
+    _charge(run, call.completion)
     run.phase = Phase.DONE
     if isinstance(outcome, Exception):
         run.note(f"No strategy could be drawn from this run's win. {outcome}")
@@ -90,6 +107,8 @@ def store_proposal(run: Run, evidence: Evidence, completion: llm.Completion, out
 def _charge(run: Run, completion: llm.Completion) -> None:
     run.tokens += completion.prompt_tokens + completion.completion_tokens
     run.cost += completion.cost
+    if completion.dropped:
+        run.note(f"The model's server refused these options, so they were left out: {', '.join(completion.dropped)}.")
 
 
 def _record(run: Run, kernel: Kernel | None, verdict: Verdict, *, confirmed: bool = False) -> Evaluation:

@@ -1,58 +1,97 @@
-"""The one django-q task. It does a run's next piece of work outside any transaction, and stores it exactly once."""
+"""django-q's tasks. `advance` does a run's next piece of work outside any transaction, and stores it exactly once."""
 
 import logging
 import time
+from collections.abc import Callable
 from functools import cache, partial
 
 from django.conf import settings
-from django.db import InterfaceError, OperationalError, connection
+from django.db import InterfaceError, OperationalError, connection, transaction
 from django.utils import timezone
+from psycopg.errors import DiskFull
 
-from apps.benchmarks.judge.client import Judge
-from apps.optimizer import planning, work
-from apps.optimizer.models import Run, Status, Ticket
-from apps.optimizer.models.queue import wake_workers
+from apps.memory.content import storable
+from apps.optimizer import drafting, planning, work
+from apps.optimizer.health import Sick, WatchfulJudge
+from apps.optimizer.models import Draft, Run, Status, Ticket, Worker
 
 log = logging.getLogger(__name__)
 
-MAX_ATTEMPTS = 5
 OUTAGE_SECONDS = 120
 
 
 @cache
-def judge() -> Judge:
-    return Judge(settings.HOME)
+def judge() -> WatchfulJudge:
+    return WatchfulJudge(settings.HOME)
 
 
 def advance(ticket_id: int, attempt: int, device_id: str) -> None:
     ticket = Ticket.objects.filter(pk=ticket_id, attempt=attempt).select_related("run").first()
     if ticket is None:
         return
-    run = ticket.run
+    try:
+        if ticket.draft:
+            _advance_draft(ticket, ticket.draft, device_id)
+        elif ticket.run:
+            _advance_run(ticket, ticket.run, device_id)
+    except Sick as sickness:
+        # The attempt counts, or a kernel that does break cards would go through them all. A command's own worker has
+        # no other to leave its runs to: they use up their attempts, and fail with this cause.
+        log.error("%s: %s is out of service. %s", ticket, device_id, sickness)
+        Worker.objects.shared().filter(pk=ticket.worker_id or 0).diagnose(storable(str(sickness)))
+        raise
+
+
+def check_up(worker_id: int, device_id: str) -> None:
+    if not (sickness := judge().sickness(device_id)):
+        log.warning("%s is back in service.", device_id)
+    Worker.objects.filter(pk=worker_id).diagnose(storable(sickness))
+
+
+def _advance_draft(ticket: Ticket, draft: Draft, device_id: str) -> None:
+    @transaction.atomic
+    def commit() -> None:
+        if ticket.redeem():
+            draft.refresh_from_db()
+            save(draft)
+            draft.save()
+            if draft.is_active:
+                draft.enqueue()
+
+    log.info("%s: %s", draft, draft.status)
+    error = ticket.last_words
+    save = partial(drafting.fail, error=error) if error else drafting.perform(draft, judge(), device_id)
+    patiently(str(draft), commit)
+
+
+def _advance_run(ticket: Ticket, run: Run, device_id: str) -> None:
     save: work.Save
     if not run.is_active:
         save = work.nothing
-    elif attempt - ticket.forgiven > MAX_ATTEMPTS:
-        cause = ticket.error or "Its worker died each time."
-        save = partial(Run.end, status=Status.FAILED, error=f"Gave up after {MAX_ATTEMPTS} attempts. {cause}")
+    elif ticket.last_words:
+        save = partial(Run.end, status=Status.FAILED, error=ticket.last_words)
     else:
         started = run.started_at or timezone.now()
         Run.objects.filter(pk=run.pk, status=Status.QUEUED).update(status=Status.RUNNING, started_at=started)
         step = run.open_step
         log.info("%s: %s", run, f"{step.status} {step}" if step else run.get_phase_display().lower())
         save = work.perform(run, judge(), device_id)
-    _commit_patiently(ticket, save)
+    patiently(str(run), partial(_commit, ticket, save))
 
 
-def _commit_patiently(ticket: Ticket, save: work.Save) -> None:
-    """A reply that has been paid for is worth waiting out a restart of the database."""
-    deadline = time.monotonic() + OUTAGE_SECONDS
+def patiently(subject: str, store: Callable[[], None]) -> None:
+    """A reply that has been paid for is worth waiting out a restart of the database, and a full disk however long."""
+    deadline, said = time.monotonic() + OUTAGE_SECONDS, ""
     while True:
         try:
-            return _commit(ticket, save)
-        except (OperationalError, InterfaceError):
+            return store()
+        except (OperationalError, InterfaceError) as error:
+            if isinstance(error.__cause__, DiskFull):
+                deadline = time.monotonic() + OUTAGE_SECONDS
             if time.monotonic() > deadline:
                 raise
+            if said != (said := str(error).partition("\n")[0]):
+                log.warning("%s waits for the database: %s", subject, said)
             connection.close()
             time.sleep(1)
 
@@ -60,8 +99,7 @@ def _commit_patiently(ticket: Ticket, save: work.Save) -> None:
 def _commit(ticket: Ticket, save: work.Save) -> None:
     run = Run(pk=ticket.run_id)
     with run.locked():
-        redeemed, _ = Ticket.objects.filter(pk=ticket.pk, attempt=ticket.attempt).delete()
-        if not redeemed:
+        if not ticket.redeem():
             return
         save(run)
         if run.status != Status.FAILED:
@@ -70,4 +108,3 @@ def _commit(ticket: Ticket, save: work.Save) -> None:
             run.enqueue()
         else:
             log.info("%s: %s", run, run.status)
-        wake_workers()  # A slot is free.

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from apps.optimizer.views import overview, runs, tasks
+from apps.optimizer.views import exports, overview, runs, tasks
 
 urlpatterns = [
     path("", overview.home, name="home"),
@@ -19,5 +19,7 @@ urlpatterns = [
     path("runs/<int:pk>/steps/<int:number>/", runs.step, name="step"),
     path("runs/<int:pk>/cancel/", runs.cancel, name="cancel_run"),
     path("runs/<int:pk>/resume/", runs.resume, name="resume_run"),
+    path("runs/<int:pk>/export/", exports.export, name="export_run"),
+    path("runs/<int:pk>/wheel/", exports.download, name="download_wheel"),
     path("runs/<int:pk>/hint/", runs.hint, name="hint_run"),
 ]

@@ -3,14 +3,12 @@
 from collections.abc import Callable
 from functools import partial
 
-from django.conf import settings
-
 from apps.benchmarks.judge.client import Judge, ScriptError
 from apps.benchmarks.judge.source import SourceError
 from apps.benchmarks.judge.verdict import Job, Outcome, Verdict
 from apps.memory.content import Refused, storable
 from apps.memory.recipes import client as recipes
-from apps.optimizer import distilling, llm, planning, prompts, results
+from apps.optimizer import calls, distilling, exporting, planning, prompts, results
 from apps.optimizer.models import Kind, Phase, Run, Status, Step, StepStatus, Writer
 
 # Called with the run locked, and again if its transaction is lost.
@@ -18,6 +16,8 @@ Save = Callable[[Run], None]
 
 
 def perform(run: Run, judge: Judge, device: str) -> Save:
+    if run.kind == Kind.EXPORT:
+        return exporting.perform(run, judge, device)
     if step := run.open_step:
         if step.status == StepStatus.JUDGING:
             return _judge_step(run, step, judge, device)
@@ -63,17 +63,13 @@ def _applied(last: Step | None) -> list[recipes.Recipe]:
 
 
 def _ask_llm(run: Run, step: Step) -> Save:
-    try:
-        if run.max_cost is not None and not settings.LLM_PRICE:
-            raise llm.Refused("This run has a budget in dollars, but its worker has no KERNELHUB_LLM_PRICE.")
-        try:
-            completion = llm.complete(run.model, step.prompt)
-        except llm.ContextFull:
-            step.prompt = prompts.for_step(step, planning.advice_for(step), brief=True)
-            completion = llm.complete(run.model, step.prompt)
-    except llm.ProviderError as error:
-        return partial(results.store_silence, step=step, error=error)
-    return partial(results.store_reply, step=step, completion=completion)
+    call = _call(run, step.prompt, lambda: prompts.for_step(step, planning.advice_for(step), brief=True))
+    return partial(results.store_call, step=step, call=call) if call else nothing
+
+
+def _call(run: Run, prompt: str, shorter: Callable[[], str] | None = None) -> calls.Call | None:
+    budgeted = run.max_cost is not None
+    return calls.make(run.model, prompt, payer=run.payer, holder=run, budgeted=budgeted, shorter=shorter)
 
 
 def _judge_step(run: Run, step: Step, judge: Judge, device: str) -> Save:
@@ -99,12 +95,11 @@ def _evaluate(judge: Judge, job: Job) -> Verdict:
 
 
 def _distil(run: Run) -> Save:
-    if not (evidence := distilling.candidate(run)):
+    evidence = distilling.candidate(run)
+    if not (evidence and (call := _call(run, prompts.for_distilling(run, evidence)))):
         return nothing
-    completion = llm.Completion("")
     try:
-        completion = llm.complete(run.model, prompts.for_distilling(run, evidence))
-        outcome = distilling.read(completion.text, evidence)
-    except (llm.ProviderError, Refused, SourceError) as error:
-        return partial(results.store_proposal, evidence=evidence, completion=completion, outcome=error)
-    return partial(results.store_proposal, evidence=evidence, completion=completion, outcome=outcome)
+        outcome = call.error or distilling.read(call.completion.text, evidence)
+    except (Refused, SourceError) as error:
+        return partial(results.store_proposal, evidence=evidence, call=call, outcome=error)
+    return partial(results.store_proposal, evidence=evidence, call=call, outcome=outcome)

@@ -10,23 +10,11 @@ import typer
 
 from apps.benchmarks.judge.client import Judge, JudgeError
 from apps.benchmarks.judge.verdict import DeviceInfo, Job, Outcome
+from apps.optimizer.health import TRUSTED_TASK
 from kernelhub import paths
 from kernelhub.commands import shared
 
 LOW_DISK = 2 << 30
-TASK = """
-import torch
-
-class Model(torch.nn.Module):
-    def forward(self, x):
-        return x + x
-
-def get_inputs():
-    return [torch.randn(1024)]
-
-def get_init_inputs():
-    return []
-"""
 KERNEL = """
 import torch
 from kernelhub.runtime import {language}
@@ -91,7 +79,7 @@ def _devices() -> Iterator[Finding]:
 
 
 def _build(judge: Judge, device: DeviceInfo, build: str, remedy: str, *, extension: bool) -> Finding:
-    verdict = judge.evaluate(Job(TASK, KERNELS[device.kind], device.id, extension=extension))
+    verdict = judge.evaluate(Job(TRUSTED_TASK, KERNELS[device.kind], device.id, extension=extension))
     if verdict.verdict == Outcome.CORRECT:
         return Finding(device.id, f"{device.name} ran {build} in the sandbox ({device.stack})")
     return Finding(device.id, f"{build} failed. {verdict.reason}", remedy)
@@ -113,7 +101,7 @@ def _services() -> Iterator[Finding]:
             yield Finding("LLM", "none is configured, so runs use recipes alone; OPENAI_API_KEY turns one on")
             return
         try:
-            llm.complete(settings.LLM_MODEL, "Answer with one word: ready.")
+            llm.complete(llm.from_environment(), "Answer with one word: ready.")
         except llm.ProviderError as error:
             yield Finding("LLM", printable(str(error)), "Check OPENAI_API_KEY, OPENAI_BASE_URL and KERNELHUB_MODEL.")
         else:

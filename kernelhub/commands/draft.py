@@ -35,7 +35,7 @@ def draft(
         shared.fail("drafting needs an LLM. Set OPENAI_API_KEY or OPENAI_BASE_URL.")
     try:
         with Judge(paths.home(), compilers=False) as judge:
-            source = drafting.draft(storable(description), judge, judge.resolve(device))
+            source = drafting.draft(storable(description), llm.from_environment(), judge, judge.resolve(device))
         with out.open("x", encoding="utf-8") as file:
             file.write(source)
     except (JudgeError, llm.ProviderError, SourceError, OSError) as error:

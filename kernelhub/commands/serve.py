@@ -65,11 +65,12 @@ def _workers(slots: int | None, with_devices: bool = True) -> Iterator["Host"]:
     with suppress(KeyboardInterrupt), hub.opened():
         from django.conf import settings
 
+        from apps.optimizer.models import LanguageModel
         from apps.optimizer.tasks import judge
         from kernelhub.host import running
 
         logging.getLogger("apps").setLevel(logging.INFO)
-        if not (with_devices or settings.LLM_MODEL):
+        if not (with_devices or settings.LLM_MODEL or LanguageModel.objects.served_here()):
             shared.fail("with no devices and no LLM there is nothing to serve. Set OPENAI_API_KEY.")
         with running() as host:
             try:
@@ -80,8 +81,8 @@ def _workers(slots: int | None, with_devices: bool = True) -> Iterator["Host"]:
             for info in devices:
                 host.serve_device(info, slots)
                 typer.echo(f"Serving {info.id}: {info.name}", err=True)
-            if settings.LLM_MODEL:
-                typer.echo(f"Writing with {settings.LLM_MODEL}", err=True)
+            if models := list(filter(None, [settings.LLM_MODEL, *LanguageModel.objects.served_here()])):
+                typer.echo(f"Writing with {', '.join(models)}", err=True)
             else:
                 typer.echo("No LLM is configured on this host. Set OPENAI_API_KEY to go beyond recipes.", err=True)
             yield host

@@ -34,7 +34,8 @@ class Player:
         return f"class ModelNew:\n    attempt = {next(self.numbers)}\n"
 
     def answer(self, text):
-        self.store(lambda run: results.store_reply(run, run.open_step, llm.Completion(text, "", 100, 20)))
+        completion = llm.Completion(text, "", 100, 20, cost=llm.from_environment().cost(100, 20))
+        self.store(lambda run: results.store_reply(run, run.open_step, completion))
 
     def judge(self, outcome, **particulars):
         self.store(lambda run: results.store_verdict(run, run.open_step, _verdict(outcome, **particulars)))
@@ -96,7 +97,8 @@ def play(library, revision, device, owner):  # noqa: F811
 
 
 @pytest.fixture
-def server(monkeypatch):
+def server(monkeypatch, settings):
+    settings.LLM_MODEL = MODEL
     with LlmServer() as server:
         for name, value in server.environment.items():
             monkeypatch.setenv(name, value)

@@ -1,7 +1,7 @@
 import pytest
 
 from apps.benchmarks.judge.source import SourceError
-from apps.optimizer import drafting
+from apps.optimizer import drafting, llm
 from tests.hub import cast
 from tests.hub.process import run
 from tests.optimizer.llm_server import reply
@@ -20,5 +20,5 @@ def test_a_draft_is_repaired_until_the_judge_accepts_it_and_overwrites_nothing(s
 def test_drafting_gives_up_with_the_last_fault(server, judge):
     server.script = ["pass"] * 10
     with pytest.raises(SourceError, match="does not define `Model`"):
-        drafting.draft("Anything", judge, "cpu")
+        drafting.draft("Anything", llm.from_environment(), judge, "cpu")
     assert len(server.prompts) == drafting.TRIES

@@ -17,33 +17,33 @@ STRATEGY = {"title": "Hoist the invariant", "when": "A loop recomputes it.", "st
 
 def test_a_request_holds_the_key_and_no_parameter_that_a_model_might_refuse(server):
     server.script = [completion("Answer", reasoning_content="Hmm")]
-    assert llm.complete(MODEL, "Question") == llm.Completion("Answer", "Hmm", 100, 20)
+    assert llm.complete(llm.from_environment(), "Question") == llm.Completion("Answer", "Hmm", 100, 20)
     assert server.requests == [{"model": MODEL, "messages": [{"role": "user", "content": "Question"}]}]
     assert server.keys == [f"Bearer {KEY}"]
 
 
 def test_configured_options_go_into_the_request(server, settings):
     settings.LLM_OPTIONS, server.script = {"reasoning_effort": "high"}, ["Answer"]
-    llm.complete(MODEL, "Question")
+    llm.complete(llm.from_environment(), "Question")
     assert server.requests[0]["reasoning_effort"] == "high"
 
 
 def test_missing_usage_is_estimated(server):
     server.script = [completion("y" * 40, usage=None)]
-    answer = llm.complete(MODEL, "x" * 400)
+    answer = llm.complete(llm.from_environment(), "x" * 400)
     assert (answer.prompt_tokens, answer.completion_tokens) == (100, 10)
 
 
 def test_a_rate_limit_is_waited_out(server):
     server.script = [failure(429, "Slow down.", headers=AT_ONCE), "Answer"]
-    assert llm.complete(MODEL, "Question").text == "Answer"
+    assert llm.complete(llm.from_environment(), "Question").text == "Answer"
 
 
 @pytest.mark.parametrize("body", ["<html>Sign in</html>", "null", {"choices": []}, {"error": "Overloaded"}])
 def test_an_answer_that_is_no_completion_is_shown(server, body):
     server.script = [Response(body)]
     with pytest.raises(llm.ProviderError, match="other than a reply") as caught:
-        llm.complete(MODEL, "Question")
+        llm.complete(llm.from_environment(), "Question")
     assert (body if isinstance(body, str) else json.dumps(body)) in str(caught.value)
 
 
@@ -53,21 +53,21 @@ def test_a_server_that_is_down_is_named_as_the_cause(monkeypatch):
         closed.bind(("127.0.0.1", 0))
         monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{closed.getsockname()[1]}/v1")
         with pytest.raises(llm.ProviderError, match="Connection refused"):
-            llm.complete(MODEL, "Question")
+            llm.complete(llm.from_environment(), "Question")
 
 
 def test_a_stalled_server_is_given_up_on(server, settings, monkeypatch):
     monkeypatch.setattr(llm, "RETRIES", 0)
     settings.LLM_TIMEOUT, server.script = 0.1, [lambda prompt: time.sleep(1) or "Late"]
     with pytest.raises(llm.ProviderError, match="timed out"):
-        llm.complete(MODEL, "Question")
+        llm.complete(llm.from_environment(), "Question")
 
 
 @pytest.mark.parametrize("key", [f"{KEY}\nmore", f"{KEY}é"])
 def test_a_key_that_cannot_be_sent_is_not_shown(server, monkeypatch, key):
     monkeypatch.setenv("OPENAI_API_KEY", key)
     with pytest.raises(llm.Refused, match="OPENAI_API_KEY") as caught:
-        llm.complete(MODEL, "Question")
+        llm.complete(llm.from_environment(), "Question")
     assert KEY not in str(caught.value)
 
 

@@ -7,7 +7,7 @@ from django.db.models.functions import Now
 
 from apps.optimizer import tasks
 from apps.optimizer.models import Run, RunError, Status, StepStatus, Ticket, Worker
-from apps.optimizer.models.queue import LEASE
+from apps.optimizer.models.queue import LEASE, MAX_ATTEMPTS
 from tests.optimizer.llm_server import MODEL, reply
 
 KERNEL = reply("class ModelNew: ...")
@@ -63,10 +63,23 @@ def test_a_run_and_its_ticket_are_stored_together_or_not_at_all(start):
     assert (Run.objects.count(), Ticket.objects.count()) == (0, 0)
 
 
-def test_one_persons_many_runs_do_not_starve_anothers(start, teammate):
-    for _ in range(20):
-        start()
-    assert start(author=teammate).queue_position == 1
+@pytest.mark.parametrize("signed_in", [True, False], ids=["a person's", "the command line's"])
+def test_a_benchmark_of_250_tasks_takes_turns_with_anothers_single_run(start, hire, owner, teammate, signed_in):
+    first = start(author=owner if signed_in else None)
+    like = {"revision": first.revision, "device": first.device, "author": first.author}
+    benchmark = [first, *Run.objects.bulk_create(Run(**like) for _ in range(249))]
+    for run in benchmark[1:]:
+        Ticket.objects.issue(run.pk, first.ticket.queue)
+    single, worker, served = start(author=teammate), hire(), []
+    assert single.queue_position == 1
+    for _ in range(12):
+        ticket = worker.claim()
+        served.append(ticket.run)
+        ticket.delete()
+        if ticket.run == single or served.count(ticket.run) < 2:  # Each of the benchmark's runs has two pieces.
+            ticket.run.enqueue()
+    assert served[:4] == [benchmark[0], single, benchmark[0], single]
+    assert served.count(single) >= 6
 
 
 def test_queues_keep_devices_llms_and_lanes_apart(start, hire):
@@ -102,7 +115,7 @@ def test_a_task_that_is_delivered_twice_is_paid_for_once(server, play, hire):
 
 def test_work_that_always_fails_ends_its_run_with_the_cause(start, hire):
     run, worker = start(), hire()
-    for _ in range(tasks.MAX_ATTEMPTS):
+    for _ in range(MAX_ATTEMPTS):
         worker.claim()
         Ticket.objects.release("The disk is full.")
         Ticket.objects.update(due_at=Now())
@@ -115,7 +128,7 @@ def test_work_that_always_fails_ends_its_run_with_the_cause(start, hire):
 
 def test_shutting_down_frees_work_at_once_and_is_no_failed_attempt(server, play, hire):
     server.script, player = [KERNEL], play()
-    for _ in range(tasks.MAX_ATTEMPTS + 1):
+    for _ in range(MAX_ATTEMPTS + 1):
         hire(device=None, model=MODEL).claim()
         Worker.objects.retire()
     player.call_llm()

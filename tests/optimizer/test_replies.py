@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from apps.benchmarks.judge.source import SourceError
-from apps.optimizer import prompts, replies
+from apps.optimizer import replies
 
 GOOD = "class ModelNew:\n    final = True\n"
 DRAFT = "class ModelNew:\n    final = False\n"
@@ -54,4 +54,4 @@ def test_the_named_strategy_is_read_through_markdown(line):
 @settings(derandomize=True, database=None, deadline=None)
 @given(st.text("`~a \n<>#-"))
 def test_nothing_in_a_text_can_close_its_fence(text):
-    assert replies.blocks(prompts.fenced(text))[:-1] == [text.rstrip() + "\n"]
+    assert replies.blocks(replies.fenced(text))[:-1] == [text.rstrip() + "\n"]

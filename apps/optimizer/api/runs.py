@@ -13,10 +13,11 @@ from apps.benchmarks.api.views import Rows
 from apps.benchmarks.models import Kernel
 from apps.benchmarks.views import kernels
 from apps.benchmarks.views.boards import with_task
-from apps.optimizer import forms
+from apps.optimizer import exporting, forms
 from apps.optimizer.api import serializers
 from apps.optimizer.api.serializers import RunProgressSerializer
 from apps.optimizer.models import Kind, Run, RunError
+from apps.optimizer.views import exports
 from apps.optimizer.views.shared import listed, require_control
 
 
@@ -85,6 +86,18 @@ class Runs(Rows):
         """Reply to the prompt of `awaited_step`, in a run whose writer is `agent`."""
         self._controlled().answer(**self.read(serializers.AnswerSerializer))
         return self.retrieve(request)
+
+    @extend_schema(request=None)
+    @action(["post"], detail=True)
+    def export(self, request: Request, pk: int) -> Response:
+        """Have a worker try this run's result as a package. Answers with the run that does so: poll that one."""
+        return Response(RunProgressSerializer(exporting.request(self.get_object(), request.user)).data)
+
+    @extend_schema(responses={(200, "application/zip"): bytes})
+    @action(detail=True)
+    def wheel(self, request: Request, pk: int) -> HttpResponse:
+        """The result as a wheel. Answers 409 with the reason until its export has finished."""
+        return exports.attachment(self.get_object())
 
     def _controlled(self) -> Run:
         return require_control(self.request.user, self.get_object())

@@ -151,7 +151,7 @@ class StrategyTextSerializer(StrategySerializer):
 class WorkerSerializer(serializers.ModelSerializer):
     class Meta:
         model = Worker
-        fields = ["id", "host", "device", "local_id", "model", "slots", "started_at", "seen_at"]
+        fields = ["id", "host", "device", "local_id", "model", "slots", "sickness", "started_at", "seen_at"]
 
 
 class QueueSerializer(serializers.Serializer):

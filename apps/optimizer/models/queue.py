@@ -8,8 +8,10 @@ from django.db.models.functions import Now
 
 from apps.benchmarks.models import Device
 
+MAX_ATTEMPTS = 5
 LEASE = timedelta(seconds=30)
 RETRY_DELAY = timedelta(seconds=1)
+CHECKUP_DELAY = timedelta(seconds=15)
 CHANNEL = "kernelhub_queue"
 
 
@@ -23,6 +25,9 @@ class WorkerQuerySet(models.QuerySet["Worker"]):
     def online(self) -> Self:
         return self.filter(seen_at__gt=Now() - LEASE)
 
+    def serving(self) -> Self:
+        return self.online().filter(sickness="")
+
     def shared(self) -> Self:
         """Those that serve any run, and not one command's alone."""
         return self.filter(lane="")
@@ -34,6 +39,11 @@ class WorkerQuerySet(models.QuerySet["Worker"]):
             Ticket.objects.filter(worker__in=self).update(forgiven=models.F("forgiven") + 1)
             self.delete()
             wake_workers()
+
+    def diagnose(self, sickness: str) -> None:
+        """Take these out of service until a checkup or, with no sickness, put them back."""
+        self.update(sickness=sickness, checkup_at=Now() + CHECKUP_DELAY if sickness else None)
+        wake_workers()
 
     def forget_old(self) -> None:
         self.filter(seen_at__lt=Now() - timedelta(days=1)).delete()
@@ -54,6 +64,8 @@ class Worker(models.Model):
     slots = models.PositiveSmallIntegerField(default=1)
     started_at = models.DateTimeField(db_default=Now())
     seen_at = models.DateTimeField(db_default=Now())
+    sickness = models.TextField(blank=True, help_text="Why it is out of service. Empty if it is not.")
+    checkup_at = models.DateTimeField(null=True, blank=True, help_text="When a sick worker is next tried.")
 
     objects = WorkerQuerySet.as_manager()
 
@@ -73,7 +85,8 @@ class Worker(models.Model):
 
     def claim(self) -> "Ticket | None":
         """Take the next ticket, but only with a slot free to start on it at once."""
-        if self.tickets.count() >= self.slots:
+        healthy = Worker.objects.filter(pk=self.pk, sickness="")
+        if not healthy.annotate(busy=models.Count("tickets")).filter(busy__lt=self.slots).exists():
             return None
         with transaction.atomic():
             waiting = Ticket.objects.waiting().filter(queue=self.queue, due_at__lte=Now())
@@ -83,17 +96,20 @@ class Worker(models.Model):
                 ticket.save(update_fields=["worker", "attempt"])
         return ticket
 
+    def claim_checkup(self) -> bool:
+        return bool(Worker.objects.filter(pk=self.pk, checkup_at__lte=Now()).update(checkup_at=None))
+
 
 class TicketQuerySet(models.QuerySet["Ticket"]):
     def waiting(self) -> Self:
         return self.filter(models.Q(worker=None) | ~models.Q(worker__in=Worker.objects.online()))
 
     def issue(self, run_id: int, queue: str) -> "Ticket":
-        """Queue a run behind those whose authors have fewer runs in that queue."""
+        """Queue a run behind those whose authors have fewer runs in that queue. The command line is one author."""
         ticket = self.create(run_id=run_id, queue=queue)
-        if author := ticket.run.author_id:
-            ticket.rank = self.filter(queue=queue, run__author=author, run__lt=run_id).count()
-            ticket.save(update_fields=["rank"])
+        assert ticket.run
+        ticket.rank = self.filter(queue=queue, run__author=ticket.run.author_id, run__lt=run_id).count()
+        ticket.save(update_fields=["rank"])
         wake_workers()
         return ticket
 
@@ -103,9 +119,10 @@ class TicketQuerySet(models.QuerySet["Ticket"]):
 
 
 class Ticket(models.Model):
-    """A run's next piece of work. Only the holder of its latest attempt may store a result."""
+    """The next piece of work of a run or a draft. Only the holder of its latest attempt may store a result."""
 
-    run = models.OneToOneField("Run", models.CASCADE, related_name="ticket")
+    run = models.OneToOneField("Run", models.CASCADE, null=True, blank=True, related_name="ticket")
+    draft = models.OneToOneField("Draft", models.CASCADE, null=True, blank=True, related_name="ticket")
     queue = models.CharField(max_length=255)
     rank = models.PositiveIntegerField(default=0)
     worker = models.ForeignKey(Worker, models.SET_NULL, null=True, blank=True, related_name="tickets")
@@ -121,7 +138,19 @@ class Ticket(models.Model):
         indexes = [models.Index(name="ticket_order", fields=["queue", "rank", "id"])]
 
     def __str__(self) -> str:
-        return f"run {self.run_id} in {self.queue}"
+        return f"run {self.run_id}" if self.run_id else f"draft {self.draft_id}"
+
+    @property
+    def last_words(self) -> str:
+        """Empty while it has attempts left."""
+        cause = self.error or "Its worker died each time."
+        return f"Gave up after {MAX_ATTEMPTS} attempts. {cause}" if self.attempt - self.forgiven > MAX_ATTEMPTS else ""
+
+    def redeem(self) -> bool:
+        """False if another attempt has overtaken this one."""
+        redeemed, _ = Ticket.objects.filter(pk=self.pk, attempt=self.attempt).delete()
+        wake_workers()  # A slot is free.
+        return bool(redeemed)
 
     @property
     def position(self) -> int:

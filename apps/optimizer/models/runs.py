@@ -2,7 +2,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
-from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import IntegrityError, models, transaction
@@ -18,6 +17,8 @@ from apps.benchmarks.models.tasks import TaskScoped
 from apps.memory.content import storable
 from apps.memory.models import Revision, audience
 from apps.memory.terms import Memory
+from apps.optimizer.models import charges
+from apps.optimizer.models.providers import default_model
 from apps.optimizer.models.queue import LEASE, Ticket, Worker, queue_name
 from apps.optimizer.models.steps import Step, StepStatus, Writer
 from apps.optimizer.policies import Policy
@@ -25,6 +26,7 @@ from apps.optimizer.policies import Policy
 TASK = "apps.optimizer.tasks.advance"
 MAX_STEPS = 200
 MAX_CANDIDATES = 4
+MAX_REGIONS = 8
 NOTE_CHARACTERS = 1000
 
 
@@ -36,6 +38,7 @@ class Kind(models.TextChoices):
     SEARCH = "search"
     SUBMISSION = "submission"  # One kernel is judged and confirmed.
     PREFLIGHT = "preflight"  # The reference is vetted and profiled.
+    EXPORT = "export"  # One confirmed kernel is tried as a package.
 
 
 class Status(models.TextChoices):
@@ -48,9 +51,11 @@ class Status(models.TextChoices):
 
 class Phase(models.TextChoices):
     PROFILE = "profile", "Profiling the reference"
+    REGIONS = "regions", "Optimizing its parts"
     RECIPES = "recipes", "Applying recipes"
     WRITE = "write", "Writing kernels"
     SWEEP = "sweep", "Sweeping parameters"
+    COMBINE = "combine", "Combining the winners"
     CONFIRM = "confirm", "Confirming the winner"
     DISTIL = "distil", "Proposing a strategy"
     DONE = "done", "Done"
@@ -105,11 +110,6 @@ class RunQuerySet(TaskScoped["Run"]):
         return self.start(revision, device, kind=Kind.PREFLIGHT, **NO_SEARCH, **options)
 
 
-def default_model() -> str:
-    """This host's LLM, or else one that a worker offers. Empty where there is none."""
-    return settings.LLM_MODEL or next(iter(Worker.objects.online().shared().model_names()), "")
-
-
 class Run(models.Model):
     """One search on one task and device model. `apps.optimizer.tasks` advances it."""
 
@@ -124,6 +124,20 @@ class Run(models.Model):
 
     incumbent = models.ForeignKey(Kernel, models.CASCADE, null=True, blank=True, related_name="+")
     recipes = models.BooleanField(default=True, help_text="Try recipes before the writer.")
+    regions = models.PositiveSmallIntegerField(
+        default=0,
+        db_default=0,
+        validators=[MaxValueValidator(MAX_REGIONS)],
+        help_text="Cut out at most this many parts of the model, and optimize each in a run of its own.",
+    )
+    whole = models.ForeignKey(
+        "self",
+        models.CASCADE,
+        null=True,
+        blank=True,
+        related_name="parts",
+        help_text="The run on the model that this task was cut from.",
+    )
     writer = models.CharField(max_length=8, choices=Writer.choices[1:3], default=Writer.LLM)
     model = models.CharField(max_length=200, blank=True)
     memory_mode = models.CharField(
@@ -157,6 +171,7 @@ class Run(models.Model):
         help_text="The confirming measurement. It has no kernel if the reference is kept.",
     )
     proposal = models.ForeignKey(Revision, models.SET_NULL, null=True, blank=True, related_name="+")
+    interface = models.JSONField(null=True, blank=True, help_text="What an export found out about calling its kernel.")
     tokens = models.PositiveBigIntegerField(default=0)
     cost = models.DecimalField(max_digits=16, decimal_places=6, default=0, help_text="In dollars.")
     notes = ArrayField(models.TextField(), default=list, blank=True, help_text="What a reader should know.")
@@ -202,6 +217,10 @@ class Run(models.Model):
         return audience(self.revision.task)
 
     @property
+    def payer(self) -> Team | None:
+        return charges.payer(self.author, self.revision.task.team)
+
+    @property
     def open_step(self) -> Step | None:
         return self.steps.filter(finished_at=None).first()
 
@@ -229,7 +248,7 @@ class Run(models.Model):
     @property
     def lacks_worker(self) -> bool:
         ticket = Ticket.objects.filter(run=self).first()
-        workers = Worker.objects.online().select_related("device")
+        workers = Worker.objects.serving().select_related("device")
         return ticket is not None and all(worker.queue != ticket.queue for worker in workers)
 
     def evaluation_of(self, step: Step | None) -> Evaluation:

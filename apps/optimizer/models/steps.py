@@ -2,14 +2,18 @@ from typing import ClassVar
 
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
+from django.template.loader import render_to_string
 from django.utils import timezone
 
 from apps.benchmarks.judge.source import SourceError
 from apps.benchmarks.judge.verdict import Outcome
 from apps.benchmarks.models import Evaluation, Kernel
 from apps.benchmarks.models.tasks import TaskScoped
+from apps.memory.content import storable
 from apps.memory.models import Revision
-from apps.optimizer import replies
+from apps.optimizer import plans, replies
+
+MAX_PLANS = 2
 
 
 class Writer(models.TextChoices):
@@ -18,6 +22,7 @@ class Writer(models.TextChoices):
     AGENT = "agent"
     PERSON = "person"
     SWEEP = "sweep"
+    COMBINE = "combine"
 
 
 class StepStatus(models.TextChoices):
@@ -59,6 +64,9 @@ class Step(models.Model):
         related_name="variants",
         help_text="Whose reply held this kernel.",
     )
+    part = models.ForeignKey(
+        "Run", models.CASCADE, null=True, blank=True, related_name="+", help_text="Whose winner this step puts back."
+    )
     setting = models.TextField(blank=True, help_text="What a sweep changed, such as BLOCK=512.")
 
     direction = models.ForeignKey("memory.Direction", models.PROTECT, null=True, blank=True, related_name="steps")
@@ -66,6 +74,7 @@ class Step(models.Model):
     offered = ArrayField(models.BigIntegerField(), default=list, blank=True, help_text="Strategy revisions retrieved.")
     terms = models.JSONField(null=True, blank=True, help_text="Memory's scores: why this direction won.")
 
+    idea = models.TextField(blank=True, db_default="", help_text="The change, in the writer's own sentence.")
     prompt = models.TextField(blank=True)
     reply = models.TextField(blank=True)
     reasoning = models.TextField(blank=True)
@@ -128,19 +137,54 @@ class Step(models.Model):
         """The steps from the reference to this one."""
         return [*self.parent.lineage, self] if self.parent else [self]
 
+    @property
+    def label(self) -> str:
+        """Names its present prompt in files: step3, and after a plan that came alone, step3-2."""
+        turn = 1 + self.plans.exclude(reply="").count()
+        return f"step{self.number}" + f"-{turn}" * (turn > 1)
+
+    @property
+    def is_planned(self) -> bool:
+        """Whether its writer is asked for a plan first."""
+        facts = self.run.evaluation_of(None).report.facts if self.run.baseline_id else None
+        return bool(facts and not self.repairs_id and plans.is_multi_stage(facts))
+
     def receive(self, reply: str, *, truncated: bool = False) -> None:
-        """Store a writer's reply, with the kernel and the strategy that it names."""
+        """Store a writer's reply. After one that holds a plan and no kernel, the step waits for another."""
+        self._credit(reply)
+        source, self.error = "", ""
+        try:
+            source = replies.kernels(reply)[0]
+        except SourceError as error:
+            self.error = "The reply was cut off at the model's limit of tokens. " * truncated + str(error)
+        if (plan := self._check_plan(reply)) and not source:
+            if not plan.faults or self.plans.count() < MAX_PLANS:
+                return self._ask_again(plan, reply)
+            self.error = f"No plan passed its check. {' '.join(plan.faults)}"
         self.reply, self.status = reply, StepStatus.JUDGING
+        return self.take(source) if source else self.save()
+
+    def _credit(self, reply: str) -> None:
+        self.idea = replies.idea(reply) or self.idea
         if (named := replies.strategy(reply)) and not self.repairs:
             offered = Revision.objects.filter(pk__in=self.offered).select_related("strategy")
             self.strategy = next((item for item in offered if replies.spelled(item.strategy.slug) == named), None)
             if self.strategy:  # Flat memory offers strategies of several directions.
                 self.direction_id = self.strategy.strategy.direction_id
-        try:
-            self.take(replies.kernels(reply)[0])
-        except SourceError as error:
-            self.error = "The reply was cut off at the model's limit of tokens. " * truncated + str(error)
-            self.save()
+
+    def _check_plan(self, reply: str) -> "Plan | None":
+        """Once a plan has passed, only code is of use."""
+        if not (self.is_planned and (text := replies.plan(reply))) or self.plans.filter(faults=[]).exists():
+            return None
+        facts = self.run.evaluation_of(None).report.facts
+        assert facts
+        return self.plans.create(text=text, faults=list(map(storable, plans.faults(text, facts, self.run.device.info))))
+
+    def _ask_again(self, plan: "Plan", reply: str) -> None:
+        plan.prompt, plan.reply = self.prompt, reply
+        plan.save()
+        self.prompt, self.error = f"{self.prompt}\n\n{plan.answer}", ""
+        self.save()
 
     def take(self, source: str) -> None:
         self.kernel = self.run.revision.add_kernel(source, parent=self.parent.kernel if self.parent else None)
@@ -150,3 +194,25 @@ class Step(models.Model):
     def finish(self, status: StepStatus) -> None:
         self.status, self.finished_at = status, timezone.now()
         self.save()
+
+
+class Plan(models.Model):
+    """A plan that a step's writer sent. One that came without a kernel keeps its own prompt and reply."""
+
+    step = models.ForeignKey(Step, models.CASCADE, related_name="plans")
+    text = models.TextField()
+    faults = ArrayField(models.TextField(), default=list, blank=True)
+    prompt = models.TextField(blank=True)
+    reply = models.TextField(blank=True)
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return f"a plan of {self.step}"
+
+    @property
+    def answer(self) -> str:
+        """What the prompt goes on with."""
+        context = {"plan": self, "text": replies.fenced(self.text, "json"), "step": self.step, "run": self.step.run}
+        return render_to_string("prompts/planned.md", context).strip()

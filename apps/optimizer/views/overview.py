@@ -80,7 +80,7 @@ def home(request: Request) -> HttpResponse:
         "awaited": mine.active().filter(ticket=None).first(),
         "proposals": waiting_for(request.user) if request.user.has_role(Role.REVIEWER) else 0,
         "outdated": boards.outdated().count(),
-        "no_worker": not Worker.objects.online().shared().exclude(device=None).exists(),
+        "no_worker": not Worker.objects.serving().shared().exclude(device=None).exists(),
         "examples": examples(),
     }
     return render(request, "optimizer/home.html" + "#live" * bool(request.htmx), context)
@@ -96,7 +96,7 @@ class Queue(NamedTuple):
 def queues() -> list[Queue]:
     waiting = dict(Ticket.objects.waiting().values_list("queue").annotate(size=Count("*")).order_by())
     slots = Counter[str]()
-    for worker in Worker.objects.online().select_related("device"):
+    for worker in Worker.objects.serving().select_related("device"):
         slots[worker.queue] += worker.slots
     models = Worker.objects.exclude(model="").order_by("model").values_list("model", flat=True).distinct()
     named: list[tuple[Device | None, str, str]] = [(item, item.name, queue_name(item)) for item in Device.objects.all()]

@@ -23,12 +23,12 @@ def visible_run(user: User, pk: int) -> Run:
 
 def default_device() -> Device | None:
     """One with a worker online if there is any, and a GPU before a CPU."""
-    served = Device.objects.filter(pk__in=Worker.objects.online().shared().values("device"))
+    served = Device.objects.filter(pk__in=Worker.objects.serving().shared().values("device"))
     return served.first() or Device.objects.first()
 
 
 def listed(runs: QuerySet[Run]) -> QuerySet[Run]:
-    return runs.prefetch_related(
+    return runs.defer("interface").prefetch_related(
         with_task(), "device", "author", Prefetch("result", Evaluation.objects.defer("details"))
     )
 
