@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from .library import Library
+from .replay import may_replay
 
-__all__ = ["cpp", "cuda", "tunable"]
+__all__ = ["cpp", "cuda", "may_replay", "tunable"]
 
 T = TypeVar("T")
 

@@ -56,22 +56,23 @@ def build(namespace: str, language: str, source: str, flags: Sequence[str], sign
         + "\n".join(map(_entry, signatures)),
     }
     folder = toolchain.build_folder(files, tuple(flags), architecture)
-    for name, text in files.items():
-        if not (folder / name).exists():
-            (folder / name).write_text(text)
-    load(
-        namespace,
-        [str(folder / name) for name in files],
-        extra_cflags=["-O1"] if on_gpu else [*toolchain.CPP_FLAGS, *flags],
-        extra_cuda_cflags=[
-            f"-gencode=arch=compute_{architecture},code=sm_{architecture}",
-            *(f"-U__CUDA_NO_{name}__" for name in TORCH_DEFINES),
-            *flags,
-        ],
-        extra_ldflags=[] if on_gpu else ["-fopenmp"],
-        build_directory=str(folder),
-        is_python_module=False,
-    )
+    with toolchain.building(folder):
+        for name, text in files.items():
+            if not (folder / name).exists():
+                (folder / name).write_text(text)
+        load(
+            namespace,
+            [str(folder / name) for name in files],
+            extra_cflags=["-O1"] if on_gpu else [*toolchain.CPP_FLAGS, *flags],
+            extra_cuda_cflags=[
+                f"-gencode=arch=compute_{architecture},code=sm_{architecture}",
+                *(f"-U__CUDA_NO_{name}__" for name in TORCH_DEFINES),
+                *flags,
+            ],
+            extra_ldflags=[] if on_gpu else ["-fopenmp"],
+            build_directory=str(folder),
+            is_python_module=False,
+        )
 
 
 def _declaration(signature: Signature) -> str:

@@ -9,6 +9,7 @@ import torch
 from . import extension, quick, signature, toolchain
 
 Extent = int | Sequence[int]
+DEFAULT_BUILD = "quick" if __package__ == "kernelhub.runtime" else "extension"  # Any other copy is in a wheel.
 
 # By namespace. An operator can be defined only once in a process, and lives as long as its torch library does.
 BUILT: dict[str, tuple[torch.library.Library, dict[str, "Function"]]] = {}
@@ -40,8 +41,8 @@ class Function:
 
 class Library:
     def __init__(self, language: str, source: str, flags: Sequence[str]) -> None:
-        as_extension = os.environ.get("KERNELHUB_BUILD") == "extension"
-        namespace = f"kernelhub_{toolchain.digest(language, source, tuple(flags), as_extension)}"
+        as_extension = os.environ.get("KERNELHUB_BUILD", DEFAULT_BUILD) == "extension"
+        namespace = f"kernelhub_{toolchain.digest(__package__, language, source, tuple(flags), as_extension)}"
         if namespace not in BUILT:
             BUILT[namespace] = _build(namespace, language, source, flags, as_extension)
         vars(self).update(BUILT[namespace][1])

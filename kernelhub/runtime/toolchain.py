@@ -1,8 +1,12 @@
 """Compiler settings and the build cache, shared by the quick build and the extension build."""
 
+import fcntl
 import hashlib
 import os
 import re
+import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -42,3 +46,17 @@ def build_folder(*content: object) -> Path:
     folder = root / "kernelhub" / digest(torch.__version__, torch.backends.cpu.get_cpu_capability(), *content)
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+@contextmanager
+def building(folder: Path) -> Iterator[Path]:
+    """For one process at a time, and with the ninja that pip installed, whose environment may not be activated."""
+    path = os.environ.get("PATH", os.defpath)
+    with (folder / "building").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        (folder / "lock").unlink(missing_ok=True)  # torch would wait for ever for a build that was killed.
+        os.environ["PATH"] = f"{path}{os.pathsep}{sysconfig.get_path('scripts')}"
+        try:
+            yield folder
+        finally:
+            os.environ["PATH"] = path

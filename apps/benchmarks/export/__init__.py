@@ -1,0 +1,1 @@
+"""Turns a confirmed kernel into a wheel. Only `inspection` imports torch, and it runs in a sandbox."""
