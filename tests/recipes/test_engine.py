@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
+import kernelhub.runtime
 from apps.benchmarks.judge import loading
 from apps.benchmarks.judge.verdict import Mode, Precision
 from apps.memory.recipes import engine
@@ -13,6 +14,7 @@ from tests.recipes.cases import ANYWHERE, CHAIN, CUDA_ONLY, DIRECT, HALF, ROWS, 
 from tests.recipes.support import SHIPPED, assert_right, error, kernel_for, models, task, traced
 
 SCALED = task("self.n(x * y).relu()", (4, 6), "0.5", n="nn.BatchNorm1d(6)")
+LAYERS = {"l": "nn.Linear(6, 6)", "m": "nn.Linear(6, 6)"}
 
 
 def matches(program, *applied):
@@ -146,6 +148,22 @@ def test_weights_that_change_after_the_first_call_are_read_again(pair):
     torch.testing.assert_close(copy.deepcopy(new)(x, 0.5), model(x, 0.5))
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: setattr(model.n, "weight", torch.nn.Parameter(torch.arange(6.0))),
+        lambda model: setattr(model.n, "running_mean", torch.arange(6.0)),
+        lambda model: setattr(model, "n", torch.nn.BatchNorm1d(6).eval()),
+    ],
+    ids=["parameter", "buffer", "module"],
+)
+def test_what_is_assigned_after_the_first_call_is_read(pair, change):
+    (model, new), x = pair, torch.randn(4, 6)
+    new(x, 0.5)
+    change(model), change(new)
+    torch.testing.assert_close(new(x, 0.5), model(x, 0.5))
+
+
 def test_gradients_still_flow_through_a_kernel_made_for_inference(pair):
     with torch.enable_grad():
         pair[1](torch.randn(4, 6), 0.5).sum().backward()
@@ -185,13 +203,40 @@ def test_the_cpu_functions_hold_from_the_smallest_floats_to_infinity():
         )
 
 
+@pytest.fixture
+def replaying():
+    program = traced(task("self.m(self.l(x * y).relu()).tanh(), x + 1", (4, 6), "0.5", **LAYERS), device="cuda:0")
+    with torch.no_grad():
+        yield models(program, kernel_for(program, [CHAIN, "replay_cuda_graph"]))[0]
+
+
 @pytest.mark.gpu
-@torch.no_grad()
-def test_a_replayed_graph_reads_new_inputs_and_keeps_old_results():
-    program = traced(SCALED, device="cuda:0")
-    model, new = models(program, kernel_for(program, [CHAIN, "replay_cuda_graph"]))[0]
-    inputs = [torch.randn(4, 6, device="cuda") for _ in range(3)]
+def test_a_replayed_graph_reads_new_inputs_and_weights_and_keeps_old_results(replaying):
+    (model, new), inputs = replaying, [torch.randn(4, 6, device="cuda") for _ in range(3)]
     assert error([new(x, 0.5) for x in inputs], [model(x, 0.5) for x in inputs]) < 1e-5
+    model.l.weight = new.l.weight = torch.nn.Parameter(torch.randn(6, 6, device="cuda"))
+    assert error([new(x, 0.5) for x in inputs], [model(x, 0.5) for x in inputs]) < 1e-5
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("warm", [True, False])
+def test_a_replayed_graph_steps_aside_under_an_outer_capture(replaying, warm):
+    (model, new), x, outer = replaying, torch.randn(4, 6, device="cuda"), torch.cuda.CUDAGraph()
+    (new if warm else model)(x, 0.5)
+    with torch.cuda.graph(outer):
+        results = new(x, 0.5)
+    x.normal_()
+    assert error(new(x, 0.5), model(x, 0.5)) < 1e-5
+    outer.replay()
+    assert error(results, model(x, 0.5)) < 1e-5
+
+
+def test_a_replayed_graph_steps_aside_under_torch_compile():
+    """There is no GPU here to record on, so only stepping aside gives an answer."""
+    scope = {"torch": torch, "kernelhub": kernelhub}
+    exec(engine._module(SHIPPED["replay_cuda_graph"]).WRAPPER, scope)
+    doubled = torch.compile(scope["replayed"](lambda x: x * 2), backend="eager", fullgraph=True)
+    assert doubled(torch.ones(2)).tolist() == [2, 2]
 
 
 def test_the_recipe_in_the_docs_works():

@@ -5,11 +5,14 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from apps.benchmarks.judge.verdict import Job
+
+if TYPE_CHECKING:
+    from apps.memory.recipes.tracing import Tracer
 
 Order = tuple[int, ...]  # A dense layout: the dimensions from slowest to fastest.
 
@@ -17,6 +20,7 @@ Order = tuple[int, ...]  # A dense layout: the dimensions from slowest to fastes
 class Stage(IntEnum):
     """Recipes run stage by stage, so the kernel does not depend on the order in which they were chosen."""
 
+    GRAFT = 0  # Another task's winner, in place of that task's graph.
     ALGEBRA = 1  # Less work, in the same operators.
     SPECIAL = 2  # Kernels for particular shapes of a library's operator.
     PRECISION = 3
@@ -183,7 +187,17 @@ class Wrapper:
 
 
 @dataclass(frozen=True)
+class Span:
+    """The sizes between two workloads. A program at the size `probe`, a prime above them, stands for them all."""
+
+    sizes: range
+    probe: int
+
+
+@dataclass(frozen=True)
 class Program:
+    """A task at one set of shapes."""
+
     job: Job
     device: str  # The kind that kernels are written for: "cpu" or "cuda".
     capability: int  # Such as 90; 0 on a CPU.
@@ -195,6 +209,8 @@ class Program:
     wrappers: tuple[Wrapper, ...] = ()
     specialized: bool = False  # Whether the kernel file runs this graph rather than the task's own forward.
     aliasing: bool = False  # Whether the task keeps state, writes to its inputs or returns views of them.
+    span: Span | None = None
+    tracer: "Tracer | None" = None  # Knows the task's other workloads.
     uses: Counter[Node] = field(default_factory=Counter, init=False, compare=False)
 
     def __post_init__(self) -> None:

@@ -1,9 +1,11 @@
-"""Writes a scheduled graph as two Python functions: one for the weights, and one for each call."""
+"""Writes scheduled graphs as Python functions: one for each call, and one for the weights."""
 
 import keyword
 import math
 import re
 from collections import Counter
+from collections.abc import Collection, Container
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -14,19 +16,8 @@ from apps.memory.recipes.primitives import VIEWS, order, stored
 from apps.memory.recipes.schedule import Same, Schedule, Step
 
 RESERVED = (
-    "torch",
-    "aten",
-    "kernels",
-    "w",
-    "model",
-    "device",
-    "types",
-    "operator",
-    "float",
-    "dtype",
-    "grid",
-    "block",
-    "memory_format",
+    *("torch", "aten", "kernels", "w", "model", "device", "types", "operator", "float", "size", "kernelhub"),
+    *("dtype", "grid", "block", "memory_format"),
 )
 WORTH_FREEING = 1 << 22
 WORD = re.compile(r"(?<![\w.])\w+")
@@ -35,22 +26,24 @@ ARITHMETIC = ("add", "sub", "mul", "div", "clamp", "clamp_max", "reciprocal", "l
 UNTOLD = ("reshape", "permute", "expand", "slice", "_to_copy", "stored", "window", "binade")
 
 
+@dataclass(frozen=True)
+class Draft:
+    """One call's code. Its `kernels.name` and `w.name` are its own, until it joins the others in a file."""
+
+    parameters: list[str]
+    lines: list[str]
+    kernels: dict[str, str]  # Each has NAME for its name.
+    constants: dict[str, Node]
+
+
 class Printer:
-    def __init__(self, program: Program, schedule: Schedule) -> None:
-        self.program, self.schedule = program, schedule
+    packing: bool
+
+    def __init__(self, buffers: Container[Node] = ()) -> None:
+        self.buffers = buffers
         self.names: dict[Node, str] = {}
         self.taken = Counter(RESERVED)
         self.constants: dict[Node, None] = {}
-        self.packed: dict[Node, Node] = {}
-        self.definitions: dict[str, str] = {}
-        self.packing = False
-        parameters = [self.name(node) for node in program.inputs]
-        self.run = _function(f"run_graph({', '.join(['w', *parameters])})", self._run())
-        self.pack = _function("pack_weights(model, device)", self._pack())
-
-    @property
-    def source(self) -> str:
-        return "\n\n".join(text.replace("NAME", name) for text, name in self.definitions.items())
 
     def fresh(self, wanted: str) -> str:
         wanted = re.sub(r"\W", "_", wanted).strip("_")
@@ -88,7 +81,7 @@ class Printer:
 
     def inlined(self, node: Node) -> bool:
         """Views are written where they are used."""
-        return node.op in VIEWS and node.constant == self.packing and node not in self.schedule.buffers
+        return node.op in VIEWS and node.constant == self.packing and node not in self.buffers
 
     def call(self, node: Node) -> str:
         match node.op:
@@ -101,7 +94,12 @@ class Printer:
             case "literal":
                 return f"torch.tensor({self.text(node['values'])}, dtype={node.dtype}, device=device)"
             case "item":
-                return f"{self.name(node.source)}[{node['index']}]"
+                return f"{self.name(node.source)}[{node['index']!r}]"
+            case "part":
+                given = f"{node['name']}, {self.text(node['weights'])}, device, training={node['training']}"
+                return f"kernelhub.runtime.parts.graft({given})"
+            case "graft":
+                return f"{self.name(node['part'])}({', '.join(map(self.dense, node['arguments']))})"
             case "reshape" | "permute" | "expand":
                 return (
                     f"{self.text(node.source)}.{node.op}({list(node['dims'] if node.op == 'permute' else node.shape)})"
@@ -113,10 +111,14 @@ class Printer:
         variant = node.overload._overloadname
         return f"aten.{node.op}{f'.{variant}' * (variant != 'default')}({', '.join(items)})"
 
-    def _run(self) -> list[str]:
-        groups = [self._step(step) for step in self.schedule.steps]
-        returned = self.text(substitute(self.program.result, self.schedule.results.__getitem__))
-        return ["device = w.device", *self._freeing(groups, returned), f"return {returned}"]
+    def dense(self, value: Any, layout: Order = ()) -> str:
+        """PyTorch does not promise a layout, so it is asked for, which mostly costs nothing."""
+        if not isinstance(value, Node):
+            return self.text(value)
+        permuted = "" if list(layout) == sorted(layout) else f".permute({list(layout)})"
+        aligned = value.meta.storage_offset() * value.dtype.itemsize % 16 == 0
+        copy = ".contiguous()" if aligned else ".clone(memory_format=torch.contiguous_format)"
+        return self.text(value) + permuted + copy
 
     def _freeing(self, groups: list[list[str]], returned: str) -> list[str]:
         """The steps' lines, with each large tensor dropped after its last use."""
@@ -130,6 +132,24 @@ class Printer:
             alive |= used
         return lines[::-1]
 
+
+class CallPrinter(Printer):
+    packing = False
+
+    def __init__(self, program: Program, schedule: Schedule) -> None:
+        super().__init__(schedule.buffers)
+        self.program, self.schedule = program, schedule
+        self.packed: dict[Node, Node] = {}
+        self.definitions: dict[str, str] = {}
+
+    def draft(self) -> Draft:
+        parameters = [self.name(node) for node in self.program.inputs]
+        groups = [self._step(step) for step in self.schedule.steps]
+        returned = self.text(substitute(self.program.result, self.schedule.results.__getitem__))
+        lines = ["device = w.device", *self._freeing(groups, returned), f"return {returned}"]
+        kernels = {name: text for text, name in self.definitions.items()}
+        return Draft(parameters, lines, kernels, {self.names[node]: node for node in self.constants})
+
     def _step(self, step: Step) -> list[str]:
         if isinstance(step, Same):
             self.names[step.node] = self.name(step.source)
@@ -139,10 +159,15 @@ class Printer:
             return [] if self.inlined(step) else [f"{self.name(step)} = {call}"]
         fresh = {node: layout for node, (_, layout) in step.writes.items() if node not in self.names}
         tensors = [*map(self._readable, step.reads), *map(self.name, step.writes)]
-        blocks, threads = step.target.launch(step)
-        launch = [f"grid={blocks}", f"block={threads}"] * bool(threads)
         made = [f"{self.name(node)} = {_allocation(node, layout)}" for node, layout in fresh.items()]
-        return [*made, f"kernels.{self._define(step)}({', '.join([*tensors, *launch])})"]
+        return [*made, f"kernels.{self._define(step)}({', '.join([*tensors, *self._launch(step)])})"]
+
+    def _launch(self, kernel: Kernel) -> list[str]:
+        blocks, threads = kernel.target.launch(kernel)
+        wanted = kernel.items * kernel.plan.threads
+        if threads and self.program.span and blocks == -(-wanted // threads):
+            return [f"grid=-(-{wanted} // {threads})", f"block={threads}"]  # This much grows in step with the size.
+        return [f"grid={blocks}", f"block={threads}"] * bool(threads)
 
     def _define(self, kernel: Kernel) -> str:
         text = kernel.definition()
@@ -153,30 +178,43 @@ class Printer:
         return self.definitions[text]
 
     def _readable(self, node: Node) -> str:
-        """Our kernels assume a layout. PyTorch does not promise one, so it is asked for, which mostly costs nothing."""
+        """The node in the layout that our kernels assume."""
         if node in self.schedule.buffers or (node.op == "stored" and node.source in self.schedule.buffers):
             return self.name(node)
         layout = order(node)
         if node.constant:
             return self.name(self.packed.setdefault(node, _conformed(node, layout)))
-        node = node.source if node.op == "stored" else node  # It is PyTorch's tensor, not one of ours.
-        permuted = "" if list(layout) == sorted(layout) else f".permute({list(layout)})"
-        aligned = node.meta.storage_offset() * node.dtype.itemsize % 16 == 0
-        copy = ".contiguous()" if aligned else ".clone(memory_format=torch.contiguous_format)"
-        return self.text(node) + permuted + copy
+        return self.dense(node.source if node.op == "stored" else node, layout)  # It is PyTorch's tensor.
 
-    def _pack(self) -> list[str]:
-        self.packing = True
-        steps = [
-            [f"{self.name(node)} = {self.call(node)}"] for node in upstream(self.constants) if not self.inlined(node)
-        ]
-        kept = [f"{self.name(node)}={self.text(node)}" for node in self.constants]
-        return [
+
+class Packer(Printer):
+    """The constants of all the workloads. Those that are worked out in the same way are one."""
+
+    packing = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.known: dict[str, Node] = {}
+        self.shared: dict[Node, Node] = {}
+
+    def share(self, constant: Node) -> Node:
+        for node in upstream([constant], self.shared.__contains__):
+            if node not in self.shared:
+                args = substitute(node.args, self.shared.__getitem__)
+                key = repr([node.op, node.overload, substitute(args, id), node.meta])
+                self.shared[node] = self.known.setdefault(key, replace(node, args=args))
+        return self.shared[constant]
+
+    def function(self, constants: Collection[Node], with_model: bool) -> str:
+        steps = [[f"{self.name(node)} = {self.call(node)}"] for node in upstream(constants) if not self.inlined(node)]
+        kept = [f"{self.name(node)}={self.text(node)}" for node in constants]
+        lines = [
             *self._freeing(steps, " ".join(kept)),
             "return types.SimpleNamespace(",
-            *(f"    {item}," for item in ["device=device", *["model=model"] * self.program.aliasing, *kept]),
+            *(f"    {item}," for item in ["device=device", *["model=model"] * with_model, *kept]),
             ")",
         ]
+        return function("pack_weights(model, device)", lines)
 
 
 def _conformed(node: Node, layout: Order) -> Node:
@@ -211,5 +249,5 @@ def _allocation(node: Node, layout: Order) -> str:
     return f"torch.empty_strided({node.shape}, {meta.stride()}, {rest})"
 
 
-def _function(signature: str, lines: list[str]) -> str:
+def function(signature: str, lines: list[str]) -> str:
     return "\n    ".join([f"def {signature}:", *lines])

@@ -3,9 +3,10 @@
 import inspect
 import operator
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from types import ModuleType
+from functools import cache
 from typing import Any
 
 import torch
@@ -18,10 +19,13 @@ from apps.benchmarks.judge import loading
 from apps.benchmarks.judge.verdict import Job, Mode
 from apps.memory.recipes import recurrent
 from apps.memory.recipes.canonical import canonical
-from apps.memory.recipes.graph import Node, Order, Program, aten, bind, literal, nodes_in, substitute, upstream
+from apps.memory.recipes.graph import Node, Order, Program, Span, aten, bind, literal, nodes_in, substitute, upstream
 from apps.memory.recipes.primitives import base, dense_order
 
+Dims = tuple[tuple[int, int], ...]  # Each is an input's position, and one of its dimensions.
+
 MAX_LITERAL = 4096
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 PLAIN = (bool, int, float, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format)
 # These update running statistics, though their schemas do not say so.
 TRACKING = {"batch_norm": "training", "instance_norm": "use_input_stats"}
@@ -36,59 +40,85 @@ class Mutates(NoGraph):
 
 
 def trace(job: Job) -> Program:
-    """The task as a program. One that cannot be exported gets a program with no graph."""
-    task, device = loading.load(job.task, "task"), torch.device(job.device)
-    major, minor = torch.cuda.get_device_capability(device) if device.type == "cuda" else (0, 0)
-    model, inputs = _instantiate(task, job)
-    program = Program(job, device.type, 10 * major + minor, pytree.tree_map(_meta, tuple(inputs)))
-    if job.gradients or not all(isinstance(value, (torch.Tensor, *PLAIN)) for value in inputs):
-        return program
-    try:
-        return _export(program, model, inputs)
-    except Mutates:
-        return replace(program, aliasing=True)
-    except Exception:  # noqa: BLE001 - Export runs the task's code on fake tensors, and fails in any way that it may.
-        return program
+    """The task as a program, at its first workload. One that cannot be exported gets a program with no graph."""
+    return Tracer(job).program(0)
 
 
-def _instantiate(task: ModuleType, job: Job) -> tuple[torch.nn.Module, list[Any]]:
-    """With fake tensors where the task allows it, since real ones can fill the device."""
-    model = inputs = None
-    with FakeTensorMode(allow_non_fake_inputs=True), torch.device(job.device):
-        with suppress(Exception):
-            inputs = [x.to(job.device) if isinstance(x, torch.Tensor) else x for x in task.get_inputs()]
-        with suppress(Exception):
+class Tracer:
+    """Exports with fake tensors where the task allows it, since real ones can fill the device."""
+
+    def __init__(self, job: Job) -> None:
+        self.job, self.task = job, loading.load(job.task, "task")
+        self.workloads = loading.workloads(self.task, job.workload)
+        self.faking = FakeTensorMode(allow_non_fake_inputs=True)
+        self.model = self._instantiate()
+        self.program = cache(self._program)
+        self.general = cache(self._general)
+
+    def _instantiate(self) -> torch.nn.Module:
+        task, job, model = self.task, self.job, None
+        with self.faking, torch.device(job.device), suppress(Exception):
             model = task.Model(*getattr(task, "get_init_inputs", list)()).train(job.mode == Mode.TRAIN)
-    if model is None:
-        model = loading.instantiate(task, task.Model, job.device, job.mode)
-    for module in model.modules():  # Export follows the updates of buffers, but not those of other attributes.
-        for name in [name for name, value in vars(module).items() if isinstance(value, torch.Tensor)]:
-            module.register_buffer(name, vars(module).pop(name), persistent=False)
-    return model, loading.inputs(task, job.device) if inputs is None else inputs
+        if model is None:
+            model = loading.instantiate(task, task.Model, job.device, job.mode)
+        for module in model.modules():  # Export follows the updates of buffers, but not those of other attributes.
+            for name in [name for name, value in vars(module).items() if isinstance(value, torch.Tensor)]:
+                module.register_buffer(name, vars(module).pop(name), persistent=False)
+        return model
 
+    def inputs(self, workload: int) -> list[Any]:
+        device, axes = self.job.device, self.workloads[workload].axes
+        with self.faking, torch.device(device), suppress(Exception):
+            return [x.to(device) if isinstance(x, torch.Tensor) else x for x in self.task.get_inputs(**axes)]
+        return loading.inputs(self.task, device, axes=axes)
 
-def _meta(value: Any) -> Any:
-    if not isinstance(value, torch.Tensor):
-        return value
-    return torch.empty(0, dtype=value.dtype, device="meta").set_(
-        torch.UntypedStorage(0, device="meta"), value.storage_offset(), value.shape, value.stride()
-    )
-
-
-def _export(program: Program, model: torch.nn.Module, inputs: list[Any]) -> Program:
-    tensors = [id(value) for value in inputs if isinstance(value, torch.Tensor)]
-    if len(set(tensors)) < len(tensors):
-        raise NoGraph("one tensor is passed twice")
-    with torch.no_grad(), recurrent.standing_in(), warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        exported = torch.export.export(model, tuple(inputs), strict=False)
-        assigned = (str(w.message) for w in caught if "assigned during export" in str(w.message))
-        if any("_flat_weights" not in message for message in assigned):
-            raise Mutates("the model keeps state between calls")
+    def _program(self, workload: int) -> Program:
+        job, device, inputs = self.job, torch.device(self.job.device), self.inputs(workload)
+        major, minor = torch.cuda.get_device_capability(device) if device.type == "cuda" else (0, 0)
+        program = Program(job, device.type, 10 * major + minor, pytree.tree_map(_meta, tuple(inputs)), tracer=self)
+        if job.gradients or not all(isinstance(value, (torch.Tensor, *PLAIN)) for value in inputs):
+            return program
         try:
-            return Reader(program, model, exported).read()
-        except Mutates:  # Functionalizing takes as long again, so it is kept for the tasks that need it.
-            return Reader(program, model, exported.run_decompositions({})).read()
+            return self._export(program, inputs)[1]
+        except Mutates:
+            return replace(program, aliasing=True)
+        except Exception:  # noqa: BLE001 - Export runs the task's code on fake tensors, and fails in any way that it may.
+            return program
+
+    def _general(self, workload: int, dims: Dims, low: int, high: int) -> Callable[[Span], Program] | None:
+        """Makes programs with `dims` at any size, if export proves that one graph serves from `low` to `high`."""
+        program, inputs = self.program(workload), self.inputs(workload)
+        shapes, size = torch.export.ShapesCollection(), torch.export.Dim("size", min=low, max=high)
+        for position in {position for position, _ in dims}:
+            shapes[inputs[position]] = {dim: size for each, dim in dims if each == position}
+        try:
+            exported = self._export(replace(program, span=Span(range(low, high), high)), inputs, shapes)[0]
+        except Exception:  # noqa: BLE001 - As above.
+            return None
+        return cache(lambda span: Reader(replace(program, span=span), self.model, exported).read())
+
+    def _export(self, program: Program, inputs: list[Any], shapes: Any = None) -> tuple[ExportedProgram, Program]:
+        tensors = [id(value) for value in inputs if isinstance(value, torch.Tensor)]
+        if len(set(tensors)) < len(tensors):
+            raise NoGraph("one tensor is passed twice")
+        with torch.no_grad(), recurrent.standing_in(), warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            exported = torch.export.export(self.model, tuple(inputs), dynamic_shapes=shapes, strict=False)
+            assigned = (str(w.message) for w in caught if "assigned during export" in str(w.message))
+            if any("_flat_weights" not in message for message in assigned):
+                raise Mutates("the model keeps state between calls")
+            try:
+                return exported, Reader(program, self.model, exported).read()
+            except Mutates:  # Functionalizing takes as long again, so it is kept for the tasks that need it.
+                exported = exported.run_decompositions({})
+                return exported, Reader(program, self.model, exported).read()
+
+
+def _meta(value: Any, number: Callable[[Any], Any] = lambda size: size) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return number(value)
+    geometry = number(value.storage_offset()), [*map(number, value.shape)], [*map(number, value.stride())]
+    return torch.empty(0, dtype=value.dtype, device="meta").set_(torch.UntypedStorage(0, device="meta"), *geometry)
 
 
 class Reader:
@@ -102,6 +132,20 @@ class Reader:
         self.inputs: list[Node] = []
         self.layouts: list[Order] = []
         self.owners: dict[Node, torch.fx.Node] = {}
+        given = [node.meta.get("val") for node in exported.graph.find_nodes(op="placeholder")]
+        sizes = [size for x in given if isinstance(x, torch.Tensor) for size in x.shape]
+        self.symbols = {size.node.expr for size in sizes if isinstance(size, torch.SymInt)}
+
+    def meta(self, node: torch.fx.Node) -> Any:
+        return pytree.tree_map(lambda value: _meta(value, self.number), node.meta.get("val"))
+
+    def number(self, value: Any) -> Any:
+        """What a symbolic number comes to at the program's size."""
+        if not isinstance(value, SYMBOLIC):
+            return value
+        if not (self.program.span and value.node.expr.free_symbols <= self.symbols):
+            raise NoGraph("a value depends on the data")
+        return value.node.pytype(value.node.expr.subs(dict.fromkeys(self.symbols, self.program.span.probe)))
 
     def read(self) -> Program:
         *body, output = self.exported.graph.nodes
@@ -120,9 +164,9 @@ class Reader:
             raise NoGraph("the result is not made of tuples, lists and dicts")
         self.check_effects(nodes_in(result))
         inputs, layouts, effects = tuple(self.inputs), tuple(self.layouts), tuple(self.effects)
-        return replace(
-            self.program, inputs=inputs, result=result, layouts=layouts, effects=effects, aliasing=bool(self.state)
-        )
+        program = replace(self.program, inputs=inputs, result=result, layouts=layouts, effects=effects)
+        samples = tuple(node.meta for node in inputs) if program.span else program.samples
+        return replace(program, samples=samples, aliasing=bool(self.state))
 
     def returned(self, node: torch.fx.Node) -> Any:
         """Copies were dropped on the way in. A result gets its own back, unless nothing else has its memory."""
@@ -131,7 +175,7 @@ class Reader:
             return value
         if self.origin(node).op == "placeholder":
             raise Mutates("a result shares memory with an input")
-        self.layouts.append(dense_order(node.meta["val"]))
+        self.layouts.append(dense_order(self.meta(node)))
         first = self.owners.setdefault(base(value), self.origin(node))
         if value.constant or base(value).op in ("input", "state") or first is not self.origin(node):
             return replace(aten.clone(value), own=False, constant=False)
@@ -145,7 +189,7 @@ class Reader:
             raise NoGraph("a buffer is both updated and read")
 
     def placeholder(self, node: torch.fx.Node) -> Any:
-        spec, meta = self.specs[node.name], _meta(node.meta["val"])
+        spec, meta = self.specs[node.name], self.meta(node)
         if spec.kind == InputKind.USER_INPUT:
             self.inputs.append(Node("input", {"name": self.input_name(len(self.inputs))}, meta))
             return self.inputs[-1] if isinstance(meta, torch.Tensor) else meta
@@ -171,16 +215,18 @@ class Reader:
     def call(self, node: torch.fx.Node) -> Any:
         arguments: Any = torch.fx.map_arg((node.args, node.kwargs), self.values.__getitem__)
         args, kwargs = arguments
-        meta = pytree.tree_map(_meta, node.meta.get("val"))
+        meta = self.meta(node)
+        if isinstance(node.meta.get("val"), SYMBOLIC):
+            return meta
         if node.target is operator.getitem:
             return canonical(Node("item", {"self": args[0], "index": args[1]}, meta, constant=args[0].constant))
         overload = recurrent.real(node.target)
         if not isinstance(overload, torch._ops.OpOverload) or overload.namespace != "aten":
             raise NoGraph(f"{overload} is not an ATen operator")
         if overload._opname.startswith("_assert"):
+            if self.symbols and overload._opname == "_assert_scalar":
+                raise NoGraph("the graph holds for some sizes only")
             return None
-        if any(isinstance(size, torch.SymInt | torch.SymFloat | torch.SymBool) for size in pytree.tree_leaves(meta)):
-            raise NoGraph("a value depends on the data")
         if _elsewhere(node.meta.get("val"), self.program.job.device):
             raise NoGraph("the task uses two devices")
         arguments = substitute(bind(overload, args, dict(kwargs)), lambda node: node)

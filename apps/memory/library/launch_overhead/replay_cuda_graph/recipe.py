@@ -14,21 +14,29 @@ def replayed(forward):
     """A graph reads and writes fixed addresses, so inputs are copied in and results are copied out."""
     recorded = []
 
+    def record(inputs):
+        result = forward(*inputs)  # Libraries choose their kernels now, which they cannot do while recording.
+        with torch.inference_mode(False):
+            fixed = [x.detach().clone() if isinstance(x, torch.Tensor) else x for x in inputs]
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            outputs = forward(*fixed)
+        places = [(at, x) for at, x in enumerate(fixed) if isinstance(x, torch.Tensor)]
+        flat = type(outputs) in (tuple, list) and all(isinstance(x, torch.Tensor) for x in outputs)
+        recorded.extend([graph, places, outputs, flat])
+        return result
+
     def call(*inputs):
+        if not kernelhub.runtime.may_replay():
+            return forward(*inputs)
         if not recorded:
-            result = forward(*inputs)  # Libraries choose their kernels now, which they cannot do while recording.
-            with torch.inference_mode(False):
-                fixed = [x.detach().clone() if isinstance(x, torch.Tensor) else x for x in inputs]
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph):
-                outputs = forward(*fixed)
-            recorded.extend([graph, fixed, outputs])
-            return result
-        graph, fixed, outputs = recorded
-        for place, x in zip(fixed, inputs):
-            if isinstance(x, torch.Tensor):
-                place.copy_(x)
+            return record(inputs)
+        graph, places, outputs, flat = recorded
+        for at, place in places:
+            place.copy_(inputs[at])
         graph.replay()
+        if flat:
+            return type(outputs)(map(torch.clone, outputs))
         if isinstance(outputs, torch.Tensor):
             return outputs.clone()
         return torch.utils._pytree.tree_map_only(torch.Tensor, torch.clone, outputs)
