@@ -1,27 +1,17 @@
-from django.contrib.auth.decorators import login_not_required
-from django.db import OperationalError, connection
-from django.http import HttpRequest, HttpResponse
 from django.urls import include, path
 from drf_spectacular import renderers
 from drf_spectacular.views import SpectacularAPIView
 
 from apps.optimizer import mcp
+from kernelhub import monitoring
 
 SCHEMA_FORMATS = [renderers.OpenApiJsonRenderer2, renderers.OpenApiJsonRenderer, renderers.OpenApiYamlRenderer]
 
-
-@login_not_required
-def healthz(request: HttpRequest) -> HttpResponse:
-    try:
-        with connection.cursor() as cursor:
-            cursor.execute("SELECT 1")
-    except OperationalError:
-        return HttpResponse("The database does not answer.", content_type="text/plain", status=503)
-    return HttpResponse("ok", content_type="text/plain")
-
+handler500 = monitoring.failure
 
 urlpatterns = [
-    path("healthz", healthz, name="healthz"),
+    path("healthz", monitoring.healthz, name="healthz"),
+    path("metrics", monitoring.metrics, name="metrics"),
     path("", include("apps.accounts.urls")),
     path("", include("apps.benchmarks.urls")),
     path("", include("apps.optimizer.urls")),

@@ -1,0 +1,42 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from apps.accounts.models import Role, Scope, User
+from apps.benchmarks.models import Device, Task
+from apps.optimizer.models import Run, Worker
+from tests.memory.verdicts import GPU, TASK
+from tests.web.world import bearer
+
+
+def test_an_admins_read_only_token_gets_the_metrics_and_nobody_elses_does(client, reviewer):
+    admin, device = User.objects.create_user("admin", role=Role.ADMIN), Device.objects.register(GPU)
+    Run.objects.start(Task.objects.create(name="Norm").revise(TASK), device, tokens=120)
+    Worker.objects.create(host="well", device=device, slots=3)
+    Worker.objects.create(host="sick", device=device, sickness="It fell off the bus.")
+    assert [client.get("/metrics", headers=headers).status_code for headers in ({}, bearer(reviewer))] == [401, 403]
+    families = text_string_to_metric_families(client.get("/metrics", headers=bearer(admin, Scope.READ)).text)
+    found = {(sample.name, *sample.labels.values()): sample.value for family in families for sample in family.samples}
+    expected = {
+        ("kernelhub_queue_waiting", "H100"): 1,
+        ("kernelhub_queue_slots", "H100"): 3,
+        ("kernelhub_workers", "serving"): 1,
+        ("kernelhub_workers", "sick"): 1,
+        ("kernelhub_runs", "queued"): 1,
+        ("kernelhub_runs", "failed"): 0,
+        ("kernelhub_llm_tokens_total",): 120,
+    }
+    assert {key: found[key] for key in expected} == expected
+
+
+def test_djangos_checks_for_a_deployment_are_clean_behind_tls_and_only_there():
+    def check(address):
+        command = [sys.executable, Path(__file__).parents[2] / "manage.py", "check", "--deploy", "--fail-level=WARNING"]
+        return subprocess.run(command, env=os.environ | {"KERNELHUB_URL": address}, capture_output=True, text=True)
+
+    secure, plain = check("https://kernels.example.org"), check("http://kernels.example.org")
+    assert (secure.returncode, secure.stderr) == (0, "")
+    assert "security.W008" in plain.stderr
