@@ -1,6 +1,8 @@
 """Asks a sandbox to apply recipes to a task. Tasks and recipes are both untrusted code."""
 
+import ast
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 import msgspec
@@ -10,6 +12,19 @@ from apps.benchmarks.judge.client import Judge
 from apps.benchmarks.judge.verdict import Job
 
 T = TypeVar("T")
+GRAFT = """\
+\"""Calls the kernel below wherever another task contains the graph of the task below.\"""
+
+from apps.memory.recipes.graph import Stage
+from apps.memory.recipes.grafting import Winner
+
+TASK = {task}
+
+KERNEL = {kernel}
+
+STAGE = Stage.GRAFT
+apply = Winner(TASK, KERNEL, device="{device}", precision="{precision}", mode="{mode}").graft
+"""
 
 
 class Recipe(Struct, frozen=True):
@@ -17,10 +32,30 @@ class Recipe(Struct, frozen=True):
     source: str
 
 
+Choice = list[Recipe] | str  # The recipes to apply, or a kernel file to call.
+
+
 class Request(Struct, frozen=True):
     job: Job
     applied: list[Recipe]
     candidates: list[Recipe] = []
+    choices: list[Choice] = []  # One for each workload.
+
+
+def graft(job: Job) -> str:
+    """The source of a recipe that puts a job's kernel wherever its task is found."""
+    texts = {"task": quoted(job.task), "kernel": quoted(job.kernel or "")}
+    return GRAFT.format(**texts, device=job.device.partition(":")[0], precision=job.precision, mode=job.mode)
+
+
+def quoted(source: str) -> str:
+    """A Python literal that leaves the text as readable as it can."""
+    for literal in (f"r'''{source}'''", f'r"""{source}"""'):
+        if literal.count(literal[-3:]) == 2:
+            with suppress(SyntaxError, ValueError):
+                if ast.literal_eval(literal) == source:
+                    return literal
+    return "\n".join(["(", *(f"    {line!r}" for line in source.splitlines(keepends=True)), ")"])
 
 
 def matching(judge: Judge, job: Job, applied: Sequence[Recipe], candidates: Sequence[Recipe]) -> list[str]:
@@ -31,6 +66,11 @@ def matching(judge: Judge, job: Job, applied: Sequence[Recipe], candidates: Sequ
 def write(judge: Judge, job: Job, applied: Sequence[Recipe]) -> str:
     """One kernel file: the task with these recipes applied. Raises ScriptError."""
     return _ask(judge, "write", Request(job, list(applied)), str)
+
+
+def combine(judge: Judge, job: Job, choices: Sequence[Choice]) -> str:
+    """One kernel file that serves each workload, and the sizes nearest to it, by its own choice. Raises ScriptError."""
+    return _ask(judge, "combine", Request(job, [], choices=list(choices)), str)
 
 
 def _ask(judge: Judge, function: str, request: Request, answer: type[T]) -> T:

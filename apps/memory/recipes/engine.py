@@ -12,8 +12,8 @@ import msgspec
 
 from apps.benchmarks.judge import loading
 from apps.memory.recipes import ranges
-from apps.memory.recipes.client import Recipe, Request
-from apps.memory.recipes.graph import Program, Stage
+from apps.memory.recipes.client import Choice, Recipe, Request
+from apps.memory.recipes.graph import Program, Span, Stage
 from apps.memory.recipes.linking import Linker, Variant
 from apps.memory.recipes.tracing import trace
 
@@ -28,6 +28,11 @@ def matching(data: Any, device: str) -> list[str]:
 def write(data: Any, device: str) -> str:
     request = _read(data, device)
     return kernel_file(trace(request.job), request.applied)
+
+
+def combine(data: Any, device: str) -> str:
+    request = _read(data, device)
+    return combined_file(trace(request.job), request.choices)
 
 
 def _read(data: Any, device: str) -> Request:
@@ -84,19 +89,32 @@ def changing(program: Program, applied: Sequence[Recipe], candidates: Sequence[R
 
 
 def kernel_file(program: Program, recipes: Sequence[Recipe]) -> str:
-    recipes = in_order(recipes)
-    variants = [Variant.of([_applied(each, recipes)]) for each in _workloads(program)]
-    # torch.compile would stall the first call at each new size.
-    quick = [recipe for recipe in recipes if _rank(recipe)[0] != Stage.COMPILE]
-    for line, sizes in ranges.gaps(program.tracer) if program.tracer and quick else ():
-        probes = [_like(program, probe) for probe in line.probes(sizes)]
-        variants += [variant] if probes and (variant := _between(probes, quick)) else []
-    heading = f"# The reference is above. Below, it is rewritten by: {', '.join(r.slug for r in recipes) or 'nothing'}."
+    return combined_file(program, [list(recipes)] * len(_workloads(program)))
+
+
+def combined_file(program: Program, choices: Sequence[Choice]) -> str:
+    choices = [choice if isinstance(choice, str) else in_order(choice) for choice in choices]
+    variants = [
+        Variant.calling(choice, each) if isinstance(choice, str) else Variant.of([_applied(each, choice)])
+        for each, choice in zip(_workloads(program), choices, strict=True)
+    ]
+    for line, gap in ranges.gaps(program.tracer) if program.tracer else ():
+        for sizes, workload in line.shares(gap, choices):
+            variants += filter(None, [_between(program, line, sizes, choices[workload])])
+    names = (name for c in choices for name in (["another kernel"] if isinstance(c, str) else [r.slug for r in c]))
+    heading = f"# The reference is above. Below, it is rewritten by: {', '.join(dict.fromkeys(names)) or 'nothing'}."
     return Linker(variants).text(heading)
 
 
-def _between(probes: Sequence[Program], recipes: Sequence[Recipe]) -> Variant | None:
+def _between(program: Program, line: ranges.Line, sizes: range, choice: Choice) -> Variant | None:
     """With all the recipes, or else with as many as leave code that serves the whole range."""
+    if isinstance(choice, str):
+        return Variant.calling(choice, replace(line.greatest, span=Span(sizes, 0)), line.dims)
+    # torch.compile would stall the first call at each new size.
+    recipes = [recipe for recipe in choice if _rank(recipe)[0] != Stage.COMPILE]
+    probes = [_like(program, probe) for probe in line.probes(sizes)] if recipes else []
+    if not probes:
+        return None
     if variant := _general(probes, recipes):
         return variant
     kept: list[Recipe] = []

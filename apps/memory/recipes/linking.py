@@ -11,6 +11,7 @@ import torch
 
 from apps.benchmarks.judge.verdict import Mode, Precision
 from apps.memory.recipes import targets
+from apps.memory.recipes.grafting import part
 from apps.memory.recipes.graph import Node, Program
 from apps.memory.recipes.kernel import Target
 from apps.memory.recipes.lowering import lower
@@ -19,6 +20,7 @@ from apps.memory.recipes.ranges import Irregular, general_draft, general_text, p
 from apps.memory.recipes.schedule import Schedule
 from apps.memory.recipes.targets.cpp import Cpp
 from apps.memory.recipes.targets.cuda import Cuda
+from apps.memory.recipes.tracing import Dims
 
 MAX_WRAPPED = 32  # Kinds of call. Later sizes between the workloads get no CUDA graph.
 REFERENCE = re.compile(r"(?<![\w.])(?:kernels|w)\.\w+")
@@ -43,6 +45,13 @@ class Variant:
         drafts = [CallPrinter(program, Schedule(program, _target(program))).draft() for program in lowered]
         return Variant(lowered[0], made_for, general_draft(lowered, drafts) if first.span else drafts[0])
 
+    @staticmethod
+    def calling(kernel: str, program: Program, dims: Dims = ()) -> "Variant":
+        """Hands the whole call to another kernel file for the same task."""
+        constants = {"part": part(program.job.task, kernel, program.job.mode, None)}
+        made_for = _listed([_described(x, [dim for at, dim in dims if at == i]) for i, x in enumerate(program.samples)])
+        return Variant(program, made_for, Draft(["*inputs"], ["return w.part(*inputs)"], {}, constants))
+
 
 class Linker:
     """Kernels, constants and wrappers that several variants have are written once."""
@@ -51,7 +60,7 @@ class Linker:
         self.programs, self.packer = [variant.program for variant in variants], Packer()
         self.kernels: dict[str, str] = {}
         self.constants: dict[Node, None] = {}
-        self.functions: dict[str, None] = {}
+        self.functions: dict[str, str] = {}
         self.wrappers: dict[str, str] = {}
         self.rows = [self._row(variant) for variant in variants]
 
@@ -59,7 +68,8 @@ class Linker:
         sections = [self._library()] if self.kernels else []
         if self.functions:
             pack = self.packer.function(self.constants, any(program.aliasing for program in self.programs))
-            sections += [*self._parts(), "aten = torch.ops.aten", pack, *self.functions]
+            sections += [*self._parts(), "aten = torch.ops.aten", pack]
+            sections += [text.replace("NAME", name, 1) for text, name in self.functions.items()]
         table = "\n".join(["VARIANTS = [  # The sizes, the inputs, the graph and its wrappers.", *self.rows, "]"])
         code = "\n\n\n".join([*sections, *self.wrappers.values(), table, self._harness()])
         imports = ["import functools", "import operator", "import types", "", "import torch"]
@@ -86,9 +96,10 @@ class Linker:
             self.constants[shared := self.packer.share(node)] = None
             names[f"w.{name}"] = f"w.{self.packer.name(shared)}"
         lines = [REFERENCE.sub(lambda match: names.get(match[0], match[0]), line) for line in draft.lines]
-        name = self.packer.fresh("run_graph")
-        self.functions[function(f"{name}({', '.join(['w', *draft.parameters])})", lines)] = None
-        return name
+        text = function(f"NAME({', '.join(['w', *draft.parameters])})", lines)
+        if text not in self.functions:
+            self.functions[text] = self.packer.fresh("run_graph")
+        return self.functions[text]
 
     def _parts(self) -> list[str]:
         return list(dict.fromkeys(node["definition"] for node in self.constants if node.op == "part"))
@@ -123,10 +134,15 @@ def _target(program: Program) -> Target:
     return Cuda(program.job.precision == Precision.EXACT) if program.on_gpu else Cpp()
 
 
-def _described(value: Any) -> str:
+def _described(value: Any, growing: Sequence[int] = ()) -> str:
     """What the file's `describe_input` gives."""
     if isinstance(value, torch.Tensor):
-        return f"({tuple(value.shape)}, {value.dtype}, device, 0)"
+        shape = _listed(["size" if dim in growing else str(size) for dim, size in enumerate(value.shape)])
+        return f"({shape}, {value.dtype}, device, 0)"
     if isinstance(value, list | tuple):
-        return f"({', '.join(map(_described, value))}{',' * (len(value) == 1)})"
+        return _listed([*map(_described, value)])
     return repr(repr(value))
+
+
+def _listed(items: Sequence[str]) -> str:
+    return f"({', '.join(items)}{',' * (len(items) == 1)})"

@@ -96,8 +96,8 @@ class Printer:
             case "item":
                 return f"{self.name(node.source)}[{node['index']!r}]"
             case "part":
-                given = f"{node['name']}, {self.text(node['weights'])}, device, training={node['training']}"
-                return f"kernelhub.runtime.parts.graft({given})"
+                weights = "model" if node["weights"] is None else self.text(node["weights"])
+                return f"{node['name']}.on({weights}, device, training={node['training']})"
             case "graft":
                 return f"{self.name(node['part'])}({', '.join(map(self.dense, node['arguments']))})"
             case "reshape" | "permute" | "expand":

@@ -6,6 +6,7 @@ Nothing that was assumed of a prime is false of a smaller number, given the cond
 """
 
 import itertools
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -44,16 +45,30 @@ class Line:
         gaps = [range(max(low + 1, 2), high) for low, high in itertools.pairwise(sorted(self.workloads))]
         return [gap for gap in gaps if gap]
 
+    @property
+    def greatest(self) -> Program:
+        return self.tracer.program(self.workloads[max(self.workloads)])
+
+    def shares(self, gap: range, choices: Sequence[object]) -> list[tuple[range, int]]:
+        """Each size goes with the workload that is nearer to it on a logarithmic scale."""
+        low, high = max(size for size in self.workloads if size < gap.start), gap.stop
+        alike = choices[self.workloads[low]] == choices[self.workloads[high]]
+        middle = high if alike else max(math.isqrt(low * high) + 1, gap.start)
+        halves = (range(gap.start, middle), self.workloads[low]), (range(middle, high), self.workloads[high])
+        return [half for half in halves if half[0]]
+
     def maker(self, sizes: range) -> Callable[[Span], Program] | None:
         """One export serves the whole line, unless the task takes another path somewhere along it."""
+        if self.greatest.result is None:
+            return None
         top = max(self.workloads)
         high = min(size for size in self.workloads if size >= sizes[-1])
         whole = self.tracer.general(self.workloads[top], self.dims, max(min(self.workloads), 2), top)
         return whole or self.tracer.general(self.workloads[high], self.dims, sizes.start, high)
 
     def probes(self, sizes: range) -> list[Program]:
-        make, known = self.maker(sizes), self.tracer.program(self.workloads[max(self.workloads)])
-        fixed = {size for node in known.nodes for size in _shape(node) if size}
+        make = self.maker(sizes)
+        fixed = {size for node in self.greatest.nodes for size in shape_of(node) if size}
         primes = (prime for prime in _primes(max(sizes.stop, LEAST_PROBE)) if all(size % prime for size in fixed))
         return [make(Span(sizes, prime)) for prime in itertools.islice(primes, PROBES)] if make else []
 
@@ -61,7 +76,7 @@ class Line:
 def lines(tracer: Tracer) -> list[Line]:
     found: dict[tuple[Dims, str], dict[int, int]] = defaultdict(dict)
     programs = [(number, tracer.program(number)) for number in range(len(tracer.workloads))]
-    for (number, one), (_, other) in itertools.permutations([pair for pair in programs if pair[1].inputs], 2):
+    for (number, one), (_, other) in itertools.permutations(programs, 2):
         ours, theirs = _sizes(one), _sizes(other)
         dims = tuple(key for key in ours if ours[key] != theirs.get(key))
         if len({(ours[key], theirs.get(key)) for key in dims}) == 1 and _rest(one, dims) == _rest(other, dims):
@@ -74,7 +89,7 @@ def gaps(tracer: Tracer) -> list[tuple[Line, range]]:
 
 
 def _sizes(program: Program) -> dict[tuple[int, int], int]:
-    return {(at, dim): size for at, node in enumerate(program.inputs) for dim, size in enumerate(_shape(node))}
+    return {(at, dim): size for at, x in enumerate(program.samples) for dim, size in enumerate(getattr(x, "shape", ()))}
 
 
 def _rest(program: Program, dims: Dims) -> str:
@@ -82,7 +97,7 @@ def _rest(program: Program, dims: Dims) -> str:
     return repr([kinds, [(key, None if key in dims else size) for key, size in _sizes(program).items()]])
 
 
-def _shape(node: Node) -> tuple[int, ...]:
+def shape_of(node: Node) -> tuple[int, ...]:
     return node.shape if isinstance(node.meta, torch.Tensor) else ()
 
 
@@ -145,7 +160,7 @@ def _scales(programs: Sequence[Program]) -> bool:
     if len({len(program.nodes) for program in programs}) > 1:
         return False
     for nodes in zip(*(program.nodes for program in programs), strict=True):
-        dims = list(zip(*map(_shape, nodes), strict=False))
+        dims = list(zip(*map(shape_of, nodes), strict=False))
         growing[nodes[0]] = [len(set(sizes)) > 1 for sizes in dims]
         if any(len(set(sizes)) > 1 and _rule(sizes, probes)[1] for sizes in dims):
             return False

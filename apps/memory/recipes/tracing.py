@@ -47,8 +47,8 @@ def trace(job: Job) -> Program:
 class Tracer:
     """Exports with fake tensors where the task allows it, since real ones can fill the device."""
 
-    def __init__(self, job: Job) -> None:
-        self.job, self.task = job, loading.load(job.task, "task")
+    def __init__(self, job: Job, name: str = "task") -> None:
+        self.job, self.task = job, loading.load(job.task, name)
         self.workloads = loading.workloads(self.task, job.workload)
         self.faking = FakeTensorMode(allow_non_fake_inputs=True)
         self.model = self._instantiate()
