@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# Test processes. Two judges would disturb each other on one GPU.
+JOBS ?= $(if $(wildcard /dev/nvidiactl),0,2)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt --editable
 
@@ -10,7 +12,7 @@ run: .venv/installed
 	@exec $(BIN)/kernelhub up $(if $(PORT),--port $(PORT)) $(ARGS)
 
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=$(JOBS) --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 lint: setup
 	$(BIN)/ruff format --check .

@@ -47,7 +47,7 @@ class Supervisor:
             child.process.kill()
             child.process.join()
         deadline = time.monotonic() + 5
-        while any(map(_is_alive, descendants)) and time.monotonic() < deadline:
+        while any(map(is_alive, descendants)) and time.monotonic() < deadline:
             time.sleep(0.01)
 
     def add(self, name: str, launcher: Launcher) -> None:
@@ -66,7 +66,7 @@ class Supervisor:
                 child.process, child.started = _fork(child.launcher()), time.monotonic()
 
 
-def _is_alive(process: psutil.Process) -> bool:
+def is_alive(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:

@@ -4,6 +4,19 @@ import pytest
 
 from apps.benchmarks.judge.client import Judge
 
+SLOW_FIRST = ("journey", "tests/hub/", "tests/export/", "tests/judge/")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Whole files are dealt to the processes in this order. With the quick ones last, all end together."""
+
+    def rank(item):
+        file = item.nodeid.partition("::")[0]
+        return next((index for index, part in enumerate(SLOW_FIRST) if part in file), len(SLOW_FIRST)), file
+
+    items.sort(key=rank)
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not Path("/dev/nvidiactl").exists():

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
 
 import typer
 
@@ -19,12 +19,16 @@ if TYPE_CHECKING:
 SlotsOption = Annotated[
     int | None, typer.Option(min=1, max=32, help="Runs at once on each device. By default, as the cores allow.")
 ]
+DevicesOption = Annotated[bool, typer.Option(help="Without them, this host's workers only call its LLMs.")]
+OnlyOption = Annotated[Literal["cpu", "cuda"] | None, typer.Option(help="Serve only this kind of device.")]
 
 
 def up(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
     bind: Annotated[str, typer.Option(help="The IPv4 address to listen on.")] = "127.0.0.1",
     slots: SlotsOption = None,
+    devices: DevicesOption = True,
+    only: OnlyOption = None,
 ) -> None:
     """Run the whole hub: database, web app and workers."""
     if bind not in ("127.0.0.1", "localhost", "0.0.0.0") and not os.environ.get("KERNELHUB_URL"):
@@ -33,7 +37,7 @@ def up(
         listener = socket.create_server((bind, port))
     except OSError as error:
         shared.fail(f"cannot listen on {bind}:{port}: {error.strerror}. Choose another with --port.", shared.FAILED)
-    with listener, _workers(slots) as host:
+    with listener, _workers(slots, devices, only) as host:
         from django.conf import settings
 
         from apps.accounts.models import Invitation
@@ -49,16 +53,20 @@ def up(
 
 def worker(
     slots: SlotsOption = None,
-    devices: Annotated[bool, typer.Option(help="Without them, this worker only calls its LLM.")] = True,
+    devices: DevicesOption = True,
+    only: OnlyOption = None,
 ) -> None:
     """Serve this host's devices to the hub at DATABASE_URL."""
-    with _workers(slots, devices) as host:
+    with _workers(slots, devices, only) as host:
+        host.tend()
+        if not host.workers:
+            shared.fail("with no devices and no LLM there is nothing to serve. Set OPENAI_API_KEY.")
         typer.echo("The workers are running (Ctrl-C stops them)")
         _tend(host)
 
 
 @contextmanager
-def _workers(slots: int | None, with_devices: bool = True) -> Iterator["Host"]:
+def _workers(slots: int | None, with_devices: bool, only: str | None) -> Iterator["Host"]:
     from apps.benchmarks.judge.client import JudgeError
     from kernelhub import hub
 
@@ -70,13 +78,13 @@ def _workers(slots: int | None, with_devices: bool = True) -> Iterator["Host"]:
         from kernelhub.host import running
 
         logging.getLogger("apps").setLevel(logging.INFO)
-        if not (with_devices or settings.LLM_MODEL or LanguageModel.objects.served_here()):
-            shared.fail("with no devices and no LLM there is nothing to serve. Set OPENAI_API_KEY.")
         with running() as host:
             try:
-                devices = judge().devices if with_devices else []
+                devices = [info for info in judge().devices if only in (None, info.kind)] if with_devices else []
             except JudgeError as error:
                 shared.fail(str(error), shared.FAILED)
+            if with_devices and not devices:
+                shared.fail("this host has no GPU that torch can use. `kernelhub doctor` says more.", shared.FAILED)
             host.serve_llm()
             for info in devices:
                 host.serve_device(info, slots)

@@ -15,6 +15,7 @@ from django.db import connection
 
 from apps.benchmarks.models import Task
 from apps.optimizer.models import Run, Status, Worker
+from kernelhub.supervisor import is_alive
 from tests.hub import cast
 from tests.hub.process import Command, hub, kill_database, processes_of, run, until
 from tests.optimizer.llm_server import KEY, LlmServer, failure, reply
@@ -34,8 +35,10 @@ def test_a_hub_serves_outlasts_kills_and_stops_without_a_trace(tmp_path):
         return reply(cast.GOOD)
 
     def kill_everything_but_the_supervisor(prompt):
+        forks = running.forks()
         for process in psutil.Process(running.process.pid).children():
             process.kill()
+        until(lambda: not any(map(is_alive, forks)))
         return "Nobody reads this."
 
     script = [crash_database, kill_everything_but_the_supervisor, failure(500, "Oops."), reply(cast.SLOW)]
