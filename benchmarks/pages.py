@@ -20,7 +20,7 @@ FIXED = """
 / /tasks/ /tasks/?page=300 /tasks/?q=task+77 /tasks/new/ /runs/ /runs/?page=1400 /runs/?q=task+77 /runs/?status=failed
 /runs/?author=user7 /leaderboards/ /leaderboards/?page=280 /leaderboards/?suite=Suite+3 /leaderboards/by/suite/
 /leaderboards/by/team/ /leaderboards/by/person/ /leaderboards/by/model/ /leaderboards/strategies/
-/workers/ /people/ /account/
+/metrics /workers/ /people/ /account/
 /api/v1/tasks/ /api/v1/runs/ /api/v1/runs/?status=failed /api/v1/kernels/ /api/v1/kernels/?digest=0
 /api/v1/kernels/?language=triton /api/v1/evaluations/ /api/v1/evaluations/?confirmed=true
 /api/v1/evaluations/?verdict=task_error /api/v1/boards/ /api/v1/strategies/ /api/v1/standings/person/
@@ -30,6 +30,7 @@ FIXED = """
 /leaderboards/by/person/?format=csv /leaderboards/by/model/?format=csv /leaderboards/strategies/?format=csv
 /memory/ /memory/strategies/ /memory/strategies/?q=shared+memory+tiles /memory/propose/ /memory/review/ /memory/audit/
 /memory/advise/ /account/password/ /logout/ /people/1/ /people/invite/ /people/teams/new/ /people/teams/1/
+/models/ /models/new/ /tasks/drafts/new/ /api/v1/models/ /api/v1/drafts/ /api/v1/attention/ /api/v1/spending/
 """
 SAMPLED = """
 /tasks/{task}/ /runs/{run}/ /runs/{run}/steps/9/ /kernels/{kernel}/ /kernels/{kernel}/compare/
@@ -38,9 +39,11 @@ SAMPLED = """
 /api/v1/tasks/{task}/revisions/ /leaderboards/{board}/?format=csv
 /tasks/{task}/r1/ /tasks/{task}/r1/submit/ /tasks/{task}/settings/ /tasks/{task}/revise/ /kernels/{kernel}/edit/
 /tasks/{task}/r1/download/ /kernels/{kernel}/download/
+/runs/{run}/export/
 /memory/advise/?task={task} /memory/directions/{direction}/ /memory/directions/{direction}/{direction}/
 /memory/strategies/{strategy}/ /memory/revisions/{wording}/ /memory/revisions/{wording}/similar/
 /memory/revisions/{wording}/edit/ /memory/annotations/{annotation}/ /memory/kernels/{kernel}/
+/memory/kernels/{kernel}/propose/
 """
 
 

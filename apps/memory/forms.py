@@ -97,6 +97,11 @@ class EditForm(ContentForm):
         self.fields["settled"].queryset = revision.strategy.revisions.visible_to(user)  # type: ignore[attr-defined]
 
 
+class WinnerForm(forms.Form):
+    title = forms.CharField(max_length=200)
+    direction = forms.ModelChoiceField(Direction.objects.all())
+
+
 class AnnotationForm(forms.Form):
     line = forms.IntegerField(required=False, min_value=1)
     text = forms.CharField(label="Annotation", max_length=MAX_TEXT, widget=_area(3))

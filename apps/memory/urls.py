@@ -19,4 +19,5 @@ urlpatterns = [
     path("audit/", review.audit, name="audit"),
     path("annotations/<int:pk>/", annotations.annotation, name="annotation"),
     path("kernels/<int:pk>/", annotations.kernel, name="kernel"),
+    path("kernels/<int:pk>/propose/", editing.winner, name="winner"),
 ]

@@ -25,6 +25,7 @@ class Origin(models.TextChoices):
     LIBRARY = "library", "Shipped library"
     PERSON = "person", "Written by a person"
     RUN = "run", "Distilled from a win"
+    WINNER = "winner", "A winning kernel"
     FAILURES = "failures", "Repeated failures"
     MERGE = "merge", "Left over from a merge"
     IMPORT = "import", "Imported"

@@ -12,15 +12,17 @@ from pgvector.django import HnswIndex, VectorField
 from apps.accounts.models import Role, Team, User
 from apps.benchmarks.judge.verdict import Language
 from apps.benchmarks.models import Kernel
-from apps.memory import scoring
+from apps.memory import scoring, winners
 from apps.memory.content import Applies, Content, Refused
 from apps.memory.models.graph import Direction
-from apps.memory.models.review import State, curating, require
+from apps.memory.models.review import OPEN, State, curating, require
 from apps.memory.models.revisions import Origin, Revision, drawn_for
 from apps.memory.situation import DIMENSIONS, Situation, expected
 
 if TYPE_CHECKING:
     from apps.memory.models.evidence import Evidence
+
+WINNERS = "fusion"  # The direction that a winning kernel is filed under, unless its proposer says otherwise.
 
 
 class StrategyQuerySet(models.QuerySet["Strategy"]):
@@ -81,6 +83,18 @@ class StrategyQuerySet(models.QuerySet["Strategy"]):
             )
             revision.cited.filter(strategy=None).update(strategy=strategy, revision=revision)
         return revision
+
+    def propose_winner(
+        self, kernel: Kernel, author: User, *, title: str = "", direction: Direction | None = None
+    ) -> Revision:
+        """A recipe that calls the kernel wherever its task's graph is found, waiting for review."""
+        require(author, Role.ENGINEER)
+        content, direction = winners.content_of(kernel, title), direction or Direction.objects.get(slug=WINNERS)
+        with curating():
+            earlier = Revision.objects.visible_to(author).filter(kernel=kernel, origin=Origin.WINNER)
+            if earlier.filter(Q(state__in=OPEN) | Q(state=State.PROMOTED, strategy__retired=False)).exists():
+                raise Refused("This kernel has been proposed as a recipe already.")
+            return self.propose(direction, content, author=author, origin=Origin.WINNER, kernel=kernel)
 
 
 class Strategy(models.Model):

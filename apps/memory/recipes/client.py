@@ -42,6 +42,15 @@ class Request(Struct, frozen=True):
     choices: list[Choice] = []  # One for each workload.
 
 
+class Region(Struct, frozen=True):
+    """A submodule of a task's model, as a task."""
+
+    path: str
+    source: str
+    share: float  # Of the reference's time, with those that are like it.
+    calls: int
+
+
 def graft(job: Job) -> str:
     """The source of a recipe that puts a job's kernel wherever its task is found."""
     texts = {"task": quoted(job.task), "kernel": quoted(job.kernel or "")}
@@ -71,6 +80,12 @@ def write(judge: Judge, job: Job, applied: Sequence[Recipe]) -> str:
 def combine(judge: Judge, job: Job, choices: Sequence[Choice]) -> str:
     """One kernel file that serves each workload, and the sizes nearest to it, by its own choice. Raises ScriptError."""
     return _ask(judge, "combine", Request(job, [], choices=list(choices)), str)
+
+
+def regions(judge: Judge, job: Job) -> list[Region]:
+    """The parts of the model that are worth a run of their own, the costliest first. Raises ScriptError."""
+    name, data = "apps.memory.recipes.cutting:cut", msgspec.to_builtins(job)
+    return judge.execute(name, data, list[Region], device=job.device, timeout=job.build_timeout)
 
 
 def _ask(judge: Judge, function: str, request: Request, answer: type[T]) -> T:

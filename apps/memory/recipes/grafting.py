@@ -65,7 +65,7 @@ def _metas(result: Any) -> Any:
 
 def _patterns(tracer: Tracer, program: Program) -> Iterator[Program]:
     """The winner's task at the shapes that it was judged for: its workloads, and the sizes between them."""
-    if not _operators(tracer.program(0)) <= _operators(program):
+    if not operators(tracer.program(0)) <= operators(program):
         return
     yield from map(tracer.program, range(len(tracer.workloads)))
     for line in ranges.lines(tracer):
@@ -83,7 +83,7 @@ def _stands_for(size: int, span: Span | None) -> range:
     return range(size // span.probe * span.sizes[0], size // span.probe * span.sizes[-1] + 1)
 
 
-def _operators(program: Program) -> set[str]:
+def operators(program: Program) -> set[str]:
     return {node.op for node in program.nodes if not node.constant} - {"input", *VIEWS}
 
 

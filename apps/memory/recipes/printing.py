@@ -4,7 +4,7 @@ import keyword
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +19,10 @@ RESERVED = (
     *("torch", "aten", "kernels", "w", "model", "device", "types", "operator", "float", "size", "kernelhub"),
     *("dtype", "grid", "block", "memory_format"),
 )
+# These take the same arguments as their operators, and cost the host less.
+DIRECT = {name: f"torch.{name}" for name in ("matmul", "mm", "bmm", "addmm")} | {
+    name: f"torch.nn.functional.{name}" for name in ("linear", "scaled_dot_product_attention")
+}
 WORTH_FREEING = 1 << 22
 WORD = re.compile(r"(?<![\w.])\w+")
 ARITHMETIC = ("add", "sub", "mul", "div", "clamp", "clamp_max", "reciprocal", "lt", "eq", "logical_not", "masked_fill")
@@ -101,21 +105,21 @@ class Printer:
             case "graft":
                 return f"{self.name(node['part'])}({', '.join(map(self.dense, node['arguments']))})"
             case "reshape" | "permute" | "expand":
-                return (
-                    f"{self.text(node.source)}.{node.op}({list(node['dims'] if node.op == 'permute' else node.shape)})"
-                )
+                sizes = _sizes(node["dims"] if node.op == "permute" else node.shape)
+                return f"{self.text(node.source)}.{node.op}({sizes})"
         args, kwargs = unbind(node.overload, node.args)
         if not node.inputs and "device" in node.args:
             kwargs["device"] = torch.device("meta")
         items = [*map(self.text, args), *(f"{key}={self.text(value)}" for key, value in kwargs.items())]
         variant = node.overload._overloadname
-        return f"aten.{node.op}{f'.{variant}' * (variant != 'default')}({', '.join(items)})"
+        callee = DIRECT.get(node.op, f"aten.{node.op}") if variant == "default" else f"aten.{node.op}.{variant}"
+        return f"{callee}({', '.join(items)})"
 
     def dense(self, value: Any, layout: Order = ()) -> str:
         """PyTorch does not promise a layout, so it is asked for, which mostly costs nothing."""
         if not isinstance(value, Node):
             return self.text(value)
-        permuted = "" if list(layout) == sorted(layout) else f".permute({list(layout)})"
+        permuted = "" if list(layout) == sorted(layout) else f".permute({_sizes(layout)})"
         aligned = value.meta.storage_offset() * value.dtype.itemsize % 16 == 0
         copy = ".contiguous()" if aligned else ".clone(memory_format=torch.contiguous_format)"
         return self.text(value) + permuted + copy
@@ -242,10 +246,15 @@ def _label(node: Node) -> str:
     return _label(node.source) if node.op in (*UNTOLD, "contiguous", "clone") else _operation(node)
 
 
+def _sizes(sizes: Sequence[int]) -> str:
+    """PyTorch parses separate numbers faster than a list."""
+    return ", ".join(map(str, sizes)) or "()"
+
+
 def _allocation(node: Node, layout: Order) -> str:
     meta, rest = blank(node.shape, node.dtype, layout), f"dtype={node.dtype}, device=device"
     if meta.is_contiguous():
-        return f"torch.empty({node.shape}, {rest})"
+        return f"torch.empty({_sizes(node.shape)}, {rest})"
     return f"torch.empty_strided({node.shape}, {meta.stride()}, {rest})"
 
 

@@ -144,7 +144,7 @@ def general_draft(programs: Sequence[Program], drafts: Sequence[Draft]) -> Draft
 
 def general_text(texts: Sequence[str], programs: Sequence[Program]) -> str:
     """Python, in terms of `size`. Raises Irregular."""
-    return _fitted(texts, _probes(programs), "({})").replace("(size)", "size")
+    return _fitted(texts, _probes(programs), "({})")
 
 
 def _probes(programs: Sequence[Program]) -> list[int]:
@@ -188,7 +188,7 @@ def _fitted(texts: Sequence[str], probes: Sequence[int], spelling: str, fixed: r
         factor, offset = _rule([*map(int, pieces)], probes)
         if factor < 0 or (fixed and fixed.search(result.rpartition("\n")[2])):
             raise Irregular
-        result += spelling.format(
+        result += ("{}" if (factor, offset, fixed) == (1, 0, None) else spelling).format(
             f"{factor} * " * (factor != 1) + "size" + f" + {offset}".replace("+ -", "- ") * bool(offset)
         )
     return result

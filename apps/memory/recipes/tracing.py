@@ -76,7 +76,7 @@ class Tracer:
         job, device, inputs = self.job, torch.device(self.job.device), self.inputs(workload)
         major, minor = torch.cuda.get_device_capability(device) if device.type == "cuda" else (0, 0)
         program = Program(job, device.type, 10 * major + minor, pytree.tree_map(_meta, tuple(inputs)), tracer=self)
-        if job.gradients or not all(isinstance(value, (torch.Tensor, *PLAIN)) for value in inputs):
+        if not all(isinstance(value, (torch.Tensor, *PLAIN)) for value in inputs):
             return program
         try:
             return self._export(program, inputs)[1]

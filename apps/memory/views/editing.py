@@ -6,10 +6,12 @@ from django.shortcuts import get_object_or_404, redirect, render
 
 from apps.accounts.access import Request, requires, submitted
 from apps.accounts.models import Role
-from apps.benchmarks.models import Evaluation
+from apps.benchmarks.models import Evaluation, Kernel
+from apps.memory import winners
 from apps.memory.content import PRIOR, Conflict, Refused
-from apps.memory.forms import EditForm, ProposalForm
+from apps.memory.forms import EditForm, ProposalForm, WinnerForm
 from apps.memory.models import Revision, Strategy, audience
+from apps.memory.models.strategies import WINNERS
 from apps.memory.situation import Situation, predicates
 from apps.memory.views.actions import chosen
 
@@ -30,6 +32,19 @@ def propose(request: Request) -> HttpResponse:
         except Refused as error:
             form.add_error(None, str(error))
     return render(request, "memory/edit.html", {"form": form, "kernel": source and source.kernel})
+
+
+@requires(Role.ENGINEER)
+def winner(request: Request, pk: int) -> HttpResponse:
+    kernel = get_object_or_404(Kernel.objects.visible_to(request.user), pk=pk)
+    form = WinnerForm(submitted(request), initial={"title": winners.title_of(kernel), "direction": WINNERS})
+    try:
+        winners.win_of(kernel)
+        if form.is_valid():
+            return redirect(Strategy.objects.propose_winner(kernel, request.user, **form.cleaned_data))
+    except Refused as error:
+        return render(request, "memory/winner.html", {"kernel": kernel, "refusal": error})
+    return render(request, "memory/winner.html", {"kernel": kernel, "form": form})
 
 
 def _drawn_from(evaluation: Evaluation) -> dict[str, Any]:
