@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
+from .autograd import Fused
 from .library import Library
 from .replay import may_replay
 
-__all__ = ["cpp", "cuda", "may_replay", "tunable"]
+__all__ = ["Fused", "cpp", "cuda", "may_replay", "tunable"]
 
 T = TypeVar("T")
 

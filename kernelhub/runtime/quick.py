@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import subprocess
+import threading
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -59,11 +60,25 @@ def build_cuda(source: str, flags: Sequence[str], signatures: list[Signature]) -
     return {signature.name: CudaLauncher(image, names[signature.name], signature) for signature in signatures}
 
 
+class Context(threading.local):
+    """The driver's current context is a thread's own, and autograd's thread may have none yet."""
+
+    device = -1
+
+    def enter(self, device: int) -> None:
+        from cuda.bindings import driver
+
+        checked(driver.cuCtxSetCurrent(checked(driver.cuDevicePrimaryCtxRetain(device))))
+        self.device = device
+
+
+CONTEXT = Context()
+
+
 @cache
 def _load(image: bytes, device: int) -> Any:
     from cuda.bindings import driver
 
-    checked(driver.cuCtxSetCurrent(checked(driver.cuDevicePrimaryCtxRetain(device))))
     return checked(driver.cuModuleLoadData(image))
 
 
@@ -84,6 +99,8 @@ class CudaLauncher:
     def __call__(self, *arguments: Any) -> None:
         *values, launch = arguments
         driver, device = self.driver, torch.cuda.current_device()
+        if CONTEXT.device != device:
+            CONTEXT.enter(device)
         function, stream = self.function(device), torch._C._cuda_getCurrentRawStream(device)
         if launch[6] > DEFAULT_SHARED_LIMIT:
             limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
