@@ -28,7 +28,7 @@ class Part:
 
     def _make(self, device: torch.device) -> nn.Module:
         with device:
-            arguments = getattr(self.task, "get_init_inputs", list)()
+            arguments: Any = getattr(self.task, "get_init_inputs", list)()
             listed = [] if arguments is None else arguments if isinstance(arguments, list | tuple) else [arguments]
             return self.kernel.ModelNew(*listed).to(device)
 

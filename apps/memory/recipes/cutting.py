@@ -109,7 +109,8 @@ def _region(tracer: Tracer, calls: list[Call]) -> Region | None:
 
 @torch.no_grad()
 def _profile(tracer: Tracer) -> list[Call]:
-    job, calls = tracer.job, {}
+    job = tracer.job
+    calls: dict[tuple[str, int], Call] = {}
     with _noting_constructors():
         model = loading.instantiate(tracer.task, tracer.task.Model, job.device, job.mode)
     for workload in tracer.workloads:

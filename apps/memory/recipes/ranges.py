@@ -12,10 +12,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-import sympy
 import torch
 
 from apps.memory.recipes.graph import Node, Program, Span, substitute
+from apps.memory.recipes.indexing import divisors
 from apps.memory.recipes.printing import Draft, Packer
 from apps.memory.recipes.tracing import Dims, Tracer
 
@@ -102,7 +102,7 @@ def shape_of(node: Node) -> tuple[int, ...]:
 
 
 def _primes(least: int) -> Iterator[int]:
-    return (number for number in itertools.count(least) if sympy.isprime(number))
+    return (number for number in itertools.count(least) if divisors(number, math.isqrt(number)) == [1])
 
 
 def per_call(programs: Sequence[Program]) -> list[Program]:

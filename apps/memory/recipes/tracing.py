@@ -133,7 +133,7 @@ class Reader:
         self.layouts: list[Order] = []
         self.owners: dict[Node, torch.fx.Node] = {}
         given = [node.meta.get("val") for node in exported.graph.find_nodes(op="placeholder")]
-        sizes = [size for x in given if isinstance(x, torch.Tensor) for size in x.shape]
+        sizes: list[Any] = [size for x in given if isinstance(x, torch.Tensor) for size in x.shape]
         self.symbols = {size.node.expr for size in sizes if isinstance(size, torch.SymInt)}
 
     def meta(self, node: torch.fx.Node) -> Any:
