@@ -1,14 +1,13 @@
 """Residual add with RMSNorm
 
 Adds a block's output to the residual stream, and returns the normalized sum beside the sum itself. In bf16, at the
-sizes of decoding and of prefill.
+sizes of decoding and of prefill. A CPU gets smaller ones than a GPU.
 """
 
 import torch
 from torch import nn
 
-WIDTH = 4096
-PREFILL = 8192 if torch.cuda.is_available() else 512  # A CPU would take a minute over each verdict.
+WIDTH, PREFILL = (4096, 8192) if torch.cuda.is_available() else (256, 512)  # As in the decoder block.
 WORKLOADS = [({"tokens": 1}, 0.4), ({"tokens": 16}, 0.3), ({"tokens": 256}, 0.2), ({"tokens": PREFILL}, 0.1)]
 
 

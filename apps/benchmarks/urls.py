@@ -10,6 +10,7 @@ urlpatterns = [
     path("kernels/<int:pk>/", kernels.kernel, name="kernel"),
     path("kernels/<int:pk>/download/", kernels.download, name="download_kernel"),
     path("kernels/<int:pk>/compare/", kernels.compare, name="compare"),
+    path("kernels/<int:pk>/incumbent/", kernels.incumbent, name="incumbent"),
     path("evaluations/<int:pk>/", kernels.evaluation, name="evaluation"),
     path("evaluations/<int:pk>/reinstate/", kernels.reinstate, name="reinstate"),
     path("leaderboards/", boards.boards, name="boards"),

@@ -6,8 +6,9 @@ from typing import Annotated, NoReturn
 import msgspec
 import typer
 
+from apps.benchmarks.judge.sizes import MAX_WORKLOADS
 from apps.benchmarks.judge.source import SourceError, decode
-from apps.benchmarks.judge.verdict import Job, Mode, Outcome, Precision, Verdict
+from apps.benchmarks.judge.verdict import Job, Mode, Outcome, Precision, Timing, Verdict
 from kernelhub import paths
 from kernelhub.commands import shared
 
@@ -24,12 +25,20 @@ def judge(
     ] = 60,
     compile_baseline: Annotated[bool, typer.Option("--compile", help="Time torch.compile as well.")] = False,
     extension: Annotated[bool, typer.Option("--extension", help="Build CUDA and C++ as torch extensions.")] = False,
+    incumbent: Annotated[
+        Path | None, typer.Option(help="The kernel in production: check it and time it as well.")
+    ] = None,
+    workload: Annotated[
+        int | None,
+        typer.Option(min=0, max=MAX_WORKLOADS - 1, help="Judge on this entry of WORKLOADS alone, counting from 0."),
+    ] = None,
     as_json: shared.JsonOption = False,
 ) -> None:
     """Check a kernel against its task and time it."""
     from apps.benchmarks.judge.client import Judge, JudgeError, UnknownDevice
 
     task_text, kernel_text = _read(task, Outcome.TASK_ERROR, as_json), _read(kernel, Outcome.REJECTED, as_json)
+    incumbent_text = shared.read_source(incumbent) if incumbent else None
     try:
         with Judge(paths.home(), compilers=False) as arbiter:
             job = Job(
@@ -42,6 +51,8 @@ def judge(
                 timeout=timeout,
                 compile_baseline=compile_baseline,
                 extension=extension,
+                workload=workload,
+                incumbent=incumbent_text,
             )
             verdict = arbiter.evaluate(job)
     except JudgeError as error:
@@ -57,29 +68,51 @@ def _read(path: Path, blame: Outcome, as_json: bool) -> str:
 
 
 def _finish(verdict: Verdict, as_json: bool) -> NoReturn:
-    typer.echo(msgspec.json.encode(verdict) if as_json else _summary(verdict))
+    typer.echo(msgspec.json.encode(verdict) if as_json else summary(verdict))
     raise typer.Exit({Outcome.CORRECT: 0, Outcome.REJECTED: shared.FAILED}.get(verdict.verdict, shared.BAD_INPUT))
 
 
-def _summary(verdict: Verdict) -> str:
+def _baselines(timing: Timing) -> dict[str, float | None]:
+    return {"eager": timing.eager_ms, "torch.compile": timing.compile_ms, "incumbent": timing.incumbent_ms}
+
+
+def _times(timing: Timing) -> list[str]:
+    lines = [f"  {'kernel':<15}{timing.kernel_ms:.4g} ms"]
+    return lines + [f"  {name:<15}{ms:.4g} ms" for name, ms in _baselines(timing).items() if ms]
+
+
+def _workloads(verdict: Verdict, mean: Timing) -> list[str]:
+    rows = [(result.name, f"{result.weight:.0%}", result.timing) for result in verdict.workloads]
+    rows += [("geomean", "", mean)] * (len(rows) > 1)
+    width = max(len(name) for name, _, _ in rows)
+    lines = [
+        f"  {name:<{width}} {weight:>4} {timing.kernel_ms:>9.4g} ms  "
+        + "  ".join(f"{ms / timing.kernel_ms:6.2f}× {label}" for label, ms in _baselines(timing).items() if ms)
+        for name, weight, timing in rows
+    ]
+    if len(rows) > 1 and (worst := verdict.worst):
+        lines.append(f"  worst: {worst.speedup:.2f}× eager at {worst.name}")
+    return lines + [f"  also correct at {'; '.join(verdict.unseen_names)}"] * bool(verdict.unseen)
+
+
+def summary(verdict: Verdict) -> str:
     timing = verdict.timing
     if timing is None:
         return f"{verdict.verdict}: {verdict.reason}"
     lines = [
         f"correct: {verdict.speedup:.2f}× eager (95% interval {timing.low:.2f} to {timing.high:.2f})",
-        f"  kernel         {timing.kernel_ms:.4g} ms",
-        f"  eager          {timing.eager_ms:.4g} ms",
+        *(_workloads(verdict, timing) if verdict.workloads else _times(timing)),
     ]
-    if timing.compile_ms:
-        lines.append(f"  torch.compile  {timing.compile_ms:.4g} ms")
+    lines += [f"  {error}" for error in (timing.incumbent_error, timing.compile_error) if error]
     lines += [
         f"  {probe.kind:<7} inputs: error {probe.kernel_error:.1e}, reference {probe.reference_error:.1e}, "
         f"allowed {probe.allowed:.1e}"
         for probe in verdict.probes
     ]
     if profile := verdict.profile:
+        place = f"at {verdict.heaviest.name}, " if verdict.heaviest else ""
         lines.append(
-            f"  bound by {profile.bottleneck}: {profile.bandwidth_share:.0%} of the bandwidth, "
+            f"  {place}bound by {profile.bottleneck}: {profile.bandwidth_share:.0%} of the bandwidth, "
             f"{profile.compute_share:.0%} of the arithmetic rate; {profile.own_share:.0%} of the time in its own code"
         )
     return "\n".join(lines)

@@ -19,6 +19,13 @@ def task(forward="return x * 2", inputs="[torch.randn(32, 40)]", **parts):
     return module("Model", forward, **parts) + ending
 
 
+def sized_task(forward="return x * 2", rows=(8, 64), width=40, **parts):
+    """The first workload has three times the weight of each other."""
+    workloads = [({"rows": count}, 1 if index else 3) for index, count in enumerate(rows)]
+    ending = f"WORKLOADS = {workloads}\ndef get_inputs(rows=32):\n    return [torch.randn(rows, {width})]\n"
+    return module("Model", forward, **parts) + ending
+
+
 def kernel(forward="return x + x", **parts):
     return module("ModelNew", forward, **parts)
 

@@ -7,7 +7,7 @@ import pytest
 
 from apps.benchmarks.judge import counters
 from apps.benchmarks.judge.verdict import Job, Precision
-from tests.judge.files import kernel, not_faster, task
+from tests.judge.files import kernel, not_faster, sized_task, task
 
 pytestmark = pytest.mark.gpu
 
@@ -200,3 +200,35 @@ def test_a_bad_kernel_does_not_spoil_the_next_verdict(on_gpu, misdeed, top, reas
     init = "self.calls, self.side = 0, torch.cuda.Stream()"
     assert reason in on_gpu(DOUBLE, kernel(forward, init=init, top=CUDA + top), timeout=1).reason
     assert on_gpu(DOUBLE, kernel()).verdict == "correct"
+
+
+def test_a_cuda_kernel_is_timed_on_each_workload_beside_triton_and_torch_compile(judge):
+    launch = "out = torch.empty_like(x)\ntwice[(-(-x.numel() // 1024),)](x, out, x.numel(), BLOCK=1024)\nreturn out"
+    mine, incumbent = kernel("return twice(x)", top=CUDA), kernel(launch, top=TRITON)
+    job = Job(sized_task(rows=(1, 8192), width=4096), mine, "cuda:0", compile_baseline=True, incumbent=incumbent)
+    found = judge.evaluate(job)
+    assert (found.verdict, found.reason, len(found.unseen)) == ("correct", "", 1)
+    assert (found.timing.compile_error, found.timing.incumbent_error) == ("", "")
+    assert all(item.speedup_vs_compile and item.speedup_vs_incumbent for item in found.workloads)
+    assert [item.profile.kernels[0].name[:5] for item in found.workloads] == ["twice", "twice"]
+
+
+def test_a_graph_that_was_captured_at_one_size_fails_at_the_next(judge):
+    forward = """
+        if not hasattr(self, "graph"):
+            self.given, self.graph = x.new_zeros(64, 40), torch.cuda.CUDAGraph()
+            self.made = torch.zeros_like(self.given)
+            with torch.cuda.graph(self.graph):
+                torch.mul(self.given[: len(x)], 2, out=self.made[: len(x)])
+        self.given[: len(x)] = x
+        self.graph.replay()
+        return self.made[: len(x)].clone()
+    """
+    assert judge.evaluate(Job(sized_task(), kernel(forward), "cuda:0")).reason.startswith("At rows=64: On the task's")
+
+
+def test_gradients_are_judged_on_each_workload(judge):
+    parts = {"forward": "return self.norm(x)", "init": "self.norm = nn.RMSNorm(1024, eps=1e-6)"}
+    reference = sized_task(rows=(4, 2048), width=1024, **parts)
+    found = judge.evaluate(Job(reference, kernel(**parts), "cuda:0", gradients=True))
+    assert (found.reason, len(found.workloads)) == ("", 2)

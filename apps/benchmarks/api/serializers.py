@@ -56,8 +56,19 @@ class RevisionSerializer(serializers.ModelSerializer):
 
     class Meta:
         model = TaskRevision
-        fields = ["id", "task", "number", "source", "precision", "mode", "gradients", "author", "created_at"]
-        read_only_fields = ["task", "number"]
+        fields = [
+            "id",
+            "task",
+            "number",
+            "source",
+            "precision",
+            "mode",
+            "gradients",
+            "incumbent",
+            "author",
+            "created_at",
+        ]
+        read_only_fields = ["task", "number", "incumbent"]
         validators: list[object] = []
 
 
@@ -140,6 +151,18 @@ class PlaceSerializer(serializers.Serializer):
     evaluation = EvaluationSerializer()
 
 
+class WinnerSerializer(serializers.Serializer):
+    workload = serializers.CharField(source="result.name")
+    axes = serializers.DictField(source="result.axes")
+    weight = serializers.FloatField(source="result.weight")
+    kernel = serializers.IntegerField(source="evaluation.kernel_id")
+    evaluation = serializers.IntegerField(source="evaluation.pk")
+    kernel_ms = serializers.FloatField(source="result.timing.kernel_ms")
+    speedup = serializers.FloatField(source="result.speedup")
+    speedup_vs_compile = serializers.FloatField(source="result.speedup_vs_compile", allow_null=True)
+
+
 class RankingSerializer(BoardSerializer):
+    winners = WinnerSerializer(many=True)
     ranking = PlaceSerializer(many=True)
     history = EvaluationSerializer(many=True)

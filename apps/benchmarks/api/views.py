@@ -12,6 +12,7 @@ from apps.accounts.models import Role, User
 from apps.benchmarks.api import serializers
 from apps.benchmarks.filters import TaskFilter
 from apps.benchmarks.models import Device, Evaluation, Task
+from apps.benchmarks.views.kernels import managed_kernel
 from apps.benchmarks.views.tasks import managed_task
 
 
@@ -85,6 +86,16 @@ class Tasks(Rows):
         task = managed_task(request.user, pk)
         revision = task.revise(author=request.user, **self.read(serializers.RevisionSerializer))
         return Response(serializers.RevisionSerializer(revision).data, status=201)
+
+
+class KernelRows(Rows):
+    @extend_schema(request=None, responses=serializers.RevisionSerializer)
+    @action(["post", "delete"], detail=True)
+    def incumbent(self, request: Request, pk: int) -> Response:
+        """Say that this is the kernel in production, or with DELETE that it no longer is. For the task's managers."""
+        kernel = managed_kernel(request.user, pk)
+        kernel.revision.set_incumbent(kernel) if request.method == "POST" else kernel.leave_production()
+        return Response(serializers.RevisionSerializer(kernel.revision).data)
 
 
 class EvaluationFilter(filters.FilterSet):

@@ -29,6 +29,7 @@ SETTINGS = {
     "GOMP_SPINCOUNT": "3000",
     "TORCHINDUCTOR_COMPILE_THREADS": "1",  # Its pool needs /dev/shm, which all of a user's processes share.
     "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0",  # They are kept in one folder for all, outside any cache.
+    "TORCHINDUCTOR_VEC_ISA_OK": "1",  # Else each cold cache first compiles a trial for each of the CPU's vector sets.
 }
 
 

@@ -50,17 +50,22 @@ def between(workloads: list[Workload], random: Random) -> list[Axes]:
 
     All axes move together, on a logarithmic scale, so that no tensor outgrows its size at both ends.
     """
-    listed = sorted((workload.axes for workload in workloads), key=lambda axes: (_family(axes), _volume(axes)))
+    listed = [workload.axes for workload in workloads]
     found: list[Axes] = []
-    for low, high in itertools.pairwise(listed):
-        if _family(low) == _family(high):
-            ends = {axis: (count, _counts(high)[axis]) for axis, count in _counts(low).items() if count != high[axis]}
-            before = len(found)
-            for rounded in (_odd, _aligned):
-                if rounded is _odd or len(found) == before or any(math.gcd(*pair) > 1 for pair in ends.values()):
-                    drawn = (low | _inside(ends, rounded, random.random()) for _ in range(TRIES))
-                    found += itertools.islice((axes for axes in drawn if axes not in listed + found), 1)
+    for low, high in neighbours(listed):
+        ends = {axis: (count, _counts(high)[axis]) for axis, count in _counts(low).items() if count != high[axis]}
+        before = len(found)
+        for rounded in (_odd, _aligned):
+            if len(found) == before or any(math.gcd(*pair) > 1 for pair in ends.values()):
+                drawn = (low | _inside(ends, rounded, random.random()) for _ in range(TRIES))
+                found += itertools.islice((axes for axes in drawn if axes not in listed + found), 1)
     return found
+
+
+def neighbours(listed: list[Axes]) -> list[tuple[Axes, Axes]]:
+    """The two ends of each gap."""
+    ordered = sorted(listed, key=lambda axes: (_family(axes), _volume(axes)))
+    return [(low, high) for low, high in itertools.pairwise(ordered) if _family(low) == _family(high)]
 
 
 def _workload(entry: Any, place: str) -> Workload:

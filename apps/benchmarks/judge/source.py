@@ -52,8 +52,17 @@ def language(source: str) -> Language:
         Language.TRITON: "triton",
         Language.CPP: "runtime.cpp",
     }
-    found = (kind for kind, mark in marks.items() if any(f".{mark}." in f".{name}." for name in names))
-    return next(found, Language.PYTORCH)
+    found = {kind for kind, mark in marks.items() if any(f".{mark}." in f".{name}." for name in names)}
+    found |= {language(text) for node in nodes if (text := _part(node))}
+    return next((kind for kind in marks if kind in found), Language.PYTORCH)
+
+
+def _part(node: ast.AST) -> str:
+    """The kernel file that a call of the runtime's `Part` holds."""
+    match node:
+        case ast.Call(func=ast.Attribute(attr="Part") | ast.Name(id="Part"), args=[*_, ast.Constant(value=str(text))]):
+            return text
+    return ""
 
 
 def _check_size(size: int) -> None:

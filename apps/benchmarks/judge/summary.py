@@ -1,6 +1,7 @@
 """Draws a verdict's figures from those of its workloads."""
 
 import math
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -39,7 +40,7 @@ def worst_probes(results: list[list[ProbeResult]]) -> list[ProbeResult]:
     return [max(probes, key=lambda probe: probe.kernel_error / (probe.allowed or 1)) for probes in kinds.values()]
 
 
-def _speedups(timing: Timing) -> dict[str, float | None]:
+def _speedups(timing: Timing) -> dict[str, Any]:
     times = {"": timing.eager_ms, "_vs_compile": timing.compile_ms, "_vs_incumbent": timing.incumbent_ms}
     return {f"speedup{name}": ms and ms / timing.kernel_ms for name, ms in times.items()}
 

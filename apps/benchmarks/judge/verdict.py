@@ -47,6 +47,7 @@ class Limits(Struct, frozen=True):
     threads: int = 4096
     disk: int = 4 << 30
     output: int = 16 << 20
+    build_seconds: float = 120.0  # The least that building and warming up get.
 
 
 class Workload(Struct, frozen=True):
@@ -55,7 +56,8 @@ class Workload(Struct, frozen=True):
 
     @property
     def name(self) -> str:
-        return ", ".join(f"{axis}={value}" for axis, value in self.axes.items())
+        """Sorted, since PostgreSQL's JSON keeps no order."""
+        return ", ".join(f"{axis}={self.axes[axis]}" for axis in sorted(self.axes))
 
 
 class Job(Struct, frozen=True):
@@ -74,7 +76,7 @@ class Job(Struct, frozen=True):
 
     @property
     def build_timeout(self) -> float:
-        return max(4 * self.timeout, 120.0)
+        return max(4 * self.timeout, self.limits.build_seconds)
 
 
 class DeviceInfo(Struct, frozen=True):
@@ -189,6 +191,14 @@ class Verdict(Struct, frozen=True):
     workloads: list[WorkloadResult] = []  # In the task's order. Only with a pass, on a task that lists any.
     unseen: list[Axes] = []  # The sizes between them at which the kernel passed too.
     workload: int | None = None  # The job's. Such a verdict says nothing about the whole task.
+
+    @property
+    def heaviest(self) -> WorkloadResult | None:
+        return max(self.workloads, key=lambda result: result.weight, default=None)
+
+    @property
+    def unseen_names(self) -> list[str]:
+        return [Workload(axes, 0.0).name for axes in self.unseen]
 
     @property
     def worst(self) -> WorkloadResult | None:

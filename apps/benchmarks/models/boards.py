@@ -28,9 +28,9 @@ class Winner(NamedTuple):
 def winners(ranking: list[Place]) -> list[Winner]:
     """The fastest kernel on each workload. Of those within noise of it, the one that ranks highest."""
     contests: dict[str, list[Winner]] = {}
-    for place in ranking:
-        for result in place.evaluation.report.workloads:
-            contests.setdefault(result.name, []).append(Winner(result, place.evaluation))
+    for _, _, evaluation in ranking:
+        for result in evaluation.report.workloads if evaluation.worst_workload else []:
+            contests.setdefault(result.name, []).append(Winner(result, evaluation))
     found = []
     for entries in contests.values():
         fastest = max((entry.result for entry in entries), key=lambda result: result.speedup)

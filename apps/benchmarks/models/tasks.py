@@ -196,6 +196,10 @@ class Kernel(models.Model):
     def is_incumbent(self) -> bool:
         return self.revision.incumbent_id == self.pk
 
+    def leave_production(self) -> None:
+        if self.is_incumbent:
+            self.revision.set_incumbent(None)
+
     def locked_evaluations(self) -> models.QuerySet["Evaluation"]:
         """Its evaluations. No other transaction can add or disqualify one until this one ends."""
         Kernel.objects.select_for_update(no_key=True).values("pk").get(pk=self.pk)

@@ -10,6 +10,7 @@ from apps.accounts.paging import page_of
 from apps.benchmarks import text
 from apps.benchmarks.filters import BoardFilter
 from apps.benchmarks.models import Board, Evaluation, TaskRevision
+from apps.benchmarks.models.boards import winners
 
 RECORD_COLUMNS = {
     "task": "revision__task__name",
@@ -22,8 +23,13 @@ RECORD_COLUMNS = {
     "speedup_vs_compile": "speedup_vs_compile",
     "author": "holder__username",
     "evaluation": "record",
+    "speedup_vs_incumbent": "speedup_vs_incumbent",
+    "worst_speedup": "worst_speedup",
 }
-PLACE_COLUMNS = ["rank", "kernel", "author", "language", "ms", "speedup", "low", "high", "speedup_vs_compile"]
+PLACE_COLUMNS = [
+    *("rank", "kernel", "author", "language", "ms", "speedup", "low", "high", "speedup_vs_compile"),
+    *("speedup_vs_incumbent", "worst_speedup", "worst_workload"),
+]
 
 
 def with_task() -> "Prefetch[Any, Any, Any]":
@@ -44,8 +50,9 @@ def boards(request: Request) -> HttpResponse:
     return render(request, "benchmarks/boards.html", context)
 
 
-def _figures(entry: Evaluation) -> tuple[float | None, ...]:
-    return entry.kernel_ms, entry.speedup, *entry.interval, entry.speedup_vs_compile
+def _figures(entry: Evaluation) -> tuple[float | str | None, ...]:
+    baselines = entry.speedup_vs_compile, entry.speedup_vs_current_incumbent
+    return entry.kernel_ms, entry.speedup, *entry.interval, *baselines, entry.worst_speedup, entry.worst_workload
 
 
 def board(request: Request, pk: int) -> HttpResponse:
@@ -62,6 +69,7 @@ def board(request: Request, pk: int) -> HttpResponse:
         "board": board,
         "page": page_of(request, ranking, 50),
         "record": ranking[0].evaluation if ranking else None,
+        "winners": winners(ranking),
         "history": board.history(),
         "struck": {entry.kernel_id: entry for entry in board.measurements().exclude(disqualified_at=None)}.values(),
         "others": board.revision.boards.exclude(pk=pk).select_related("device"),

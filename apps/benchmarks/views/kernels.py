@@ -9,6 +9,7 @@ from apps.accounts.models import Role, User
 from apps.benchmarks import text
 from apps.benchmarks.forms import DisqualifyForm
 from apps.benchmarks.models import Evaluation, Kernel
+from apps.benchmarks.views.tasks import managed_task
 
 
 def visible_kernel(user: User, pk: int) -> Kernel:
@@ -18,7 +19,25 @@ def visible_kernel(user: User, pk: int) -> Kernel:
 def kernel(request: Request, pk: int) -> HttpResponse:
     kernel = visible_kernel(request.user, pk)
     evaluations = kernel.evaluations.select_related("device").defer("details").order_by("-id")[:50]
-    return render(request, "benchmarks/kernel.html", {"kernel": kernel, "evaluations": evaluations})
+    context = {"kernel": kernel, "evaluations": evaluations, "manages": kernel.revision.task.managed_by(request.user)}
+    return render(request, "benchmarks/kernel.html", context)
+
+
+def managed_kernel(user: User, pk: int) -> Kernel:
+    kernel = visible_kernel(user, pk)
+    managed_task(user, kernel.revision.task_id)
+    return kernel
+
+
+@require_POST
+def incumbent(request: Request, pk: int) -> HttpResponse:
+    kernel = managed_kernel(request.user, pk)
+    if "retire" in request.POST:
+        kernel.leave_production()
+    else:
+        kernel.revision.set_incumbent(kernel)
+        messages.success(request, "New runs start from this kernel, and their winners are timed beside it.")
+    return redirect(kernel)
 
 
 def download(request: Request, pk: int) -> HttpResponse:
@@ -34,9 +53,9 @@ def compare(request: Request, pk: int) -> HttpResponse:
     except forms.ValidationError:
         other = 0
     before = None if other is None else visible_kernel(request.user, other)
-    newest = after.evaluations.select_related("device").order_by("confirmed", "id").last()
+    newest = after.evaluations.filter(workload=None).select_related("device").order_by("confirmed", "id").last()
     rivals = before.evaluations.all() if before else after.revision.evaluations.filter(kernel=None)
-    rival = rivals.filter(device=newest.device).order_by("confirmed", "id").last() if newest else None
+    rival = rivals.filter(device=newest.device, workload=None).order_by("confirmed", "id").last() if newest else None
     choices = after.revision.kernels.exclude(pk=pk).defer("source").select_related("author").order_by("-id")[:200]
     context = {"before": before, "after": after, "choices": list(choices), "evaluations": [rival, newest]}
     return render(request, "benchmarks/compare.html", context)
@@ -51,7 +70,10 @@ def evaluation(request: Request, pk: int) -> HttpResponse:
     if evaluation.kernel and form.is_valid():
         evaluation.disqualify(request.user, form.cleaned_data["reason"])
         return redirect(evaluation)
-    return render(request, "benchmarks/evaluation.html", {"evaluation": evaluation, "form": form})
+    workloads = {str(index): result for index, result in enumerate(evaluation.report.workloads)}
+    chosen = workloads.get(request.GET.get("workload", ""))
+    context = {"evaluation": evaluation, "form": form, "chosen_workload": chosen}
+    return render(request, "benchmarks/evaluation.html", context)
 
 
 @require_POST
