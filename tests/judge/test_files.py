@@ -81,3 +81,7 @@ def test_a_bad_task_is_refused_with_the_cause(judge, text, reason):
 
 def test_a_kernel_without_its_class_is_rejected_with_a_hint(judge):
     assert "Is `Model` on line 5 meant to be it?" in judge.evaluate(Job(task(), task())).reason
+
+
+def test_a_kernel_has_the_language_of_the_parts_that_it_holds():
+    assert source.language("from kernelhub.runtime import parts\nnorm = parts.Part('', 'import triton')") == "triton"

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from apps.benchmarks.judge import counters
-from apps.benchmarks.judge.verdict import Job, Precision
+from apps.benchmarks.judge.verdict import Job, Limits, Precision
 from tests.judge.files import kernel, not_faster, sized_task, task
 
 pytestmark = pytest.mark.gpu
@@ -198,7 +198,8 @@ def test_a_bad_kernel_does_not_spoil_the_next_verdict(on_gpu, misdeed, top, reas
     return out
     """
     init = "self.calls, self.side = 0, torch.cuda.Stream()"
-    assert reason in on_gpu(DOUBLE, kernel(forward, init=init, top=CUDA + top), timeout=1).reason
+    limits = Limits(build_seconds=20)
+    assert reason in on_gpu(DOUBLE, kernel(forward, init=init, top=CUDA + top), timeout=1, limits=limits).reason
     assert on_gpu(DOUBLE, kernel()).verdict == "correct"
 
 

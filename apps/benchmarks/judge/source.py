@@ -37,7 +37,7 @@ def check_kernel(source: str) -> None:
     _require(source, "ModelNew")
 
 
-def language(source: str) -> Language:
+def language(source: str, nesting: int = 3) -> Language:
     """The language of a kernel's own code, by what the file imports and calls."""
     try:
         nodes = list(ast.walk(ast.parse(source)))
@@ -53,7 +53,7 @@ def language(source: str) -> Language:
         Language.CPP: "runtime.cpp",
     }
     found = {kind for kind, mark in marks.items() if any(f".{mark}." in f".{name}." for name in names)}
-    found |= {language(text) for node in nodes if (text := _part(node))}
+    found |= {language(text, nesting - 1) for node in nodes if nesting and (text := _part(node))}
     return next((kind for kind in marks if kind in found), Language.PYTORCH)
 
 
