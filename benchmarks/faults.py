@@ -12,15 +12,23 @@ import time
 from collections import Counter
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import NamedTuple
+from urllib.request import urlopen
 
 import psutil
 
+from benchmarks.checks import reported
 from kernelhub import hub
 from tests.hub.process import Command, kill_database, processes_of, until
 from tests.optimizer.llm_server import MODEL, LlmServer, failure, reply
 
 STEPS = 2
-SECONDS_BETWEEN_KILLS = 15
+SECONDS_BETWEEN_KILLS = 10
+NAMES = ("hub web", "hub c", "hub llm", "python")
+KINDS = (
+    *("sandbox", "idle worker", "worker in a verdict", "database", "web server", "worker in a reply", "host"),
+    *("arbiter", "pusher or monitor", "fork server", "cluster"),
+)
 LLM_TIMEOUT = 3
 TASK = """
 import torch
@@ -49,34 +57,66 @@ class Writer:
         self.latest[prompt] = answer = reply(f"# {next(self.serial)}{TASK.replace('class Model', 'class ModelNew')}")
         fault = self.chance.choices(["LLM stall", "LLM error", ""], [1, 1, 10])[0]
         self.faults.update([fault] if fault else [])
-        time.sleep(LLM_TIMEOUT + 1 if fault == "LLM stall" else 0.5)
+        time.sleep(LLM_TIMEOUT + 1 if fault == "LLM stall" else LLM_TIMEOUT / 2)
         return failure(500, "Oops.") if fault == "LLM error" else answer
 
 
 class Chaos:
-    def __init__(self, stack: ExitStack, home: Path, environment: dict[str, str], chance: random.Random) -> None:
+    """Kills the kind of process that it has killed least often, of those that are there."""
+
+    def __init__(self, stack: ExitStack, home: Path, server: LlmServer, chance: random.Random) -> None:
+        environment = server.environment | {"KERNELHUB_LLM_TIMEOUT": str(LLM_TIMEOUT)}
         self.start = lambda *arguments: stack.enter_context(Command(home, *arguments, environment=environment))
-        self.home, self.chance = home, chance
+        self.home, self.port, self.chance = home, server.server_port, chance
         self.hosts = [self.start("up", "--port", 0), self.start("worker")]
         self.kills: Counter[str] = Counter()
 
-    def strike(self) -> None:
-        kind = ["process", "process", "database", "process", "host"][self.kills.total() % 5]
-        self.kills[kind] += 1
-        victim = self.chance.randrange(len(self.hosts))
-        process = self.hosts[victim].process
+    def strike(self) -> bool:
+        for kind in sorted(KINDS, key=self.kills.__getitem__):
+            with suppress(psutil.Error):
+                if self._kill(kind):
+                    self.kills[kind] += 1
+                    return True
+        return False
+
+    def _kill(self, kind: str) -> bool:
         if kind == "database":
             kill_database(self.home)
         elif kind == "host":
+            process = self.hosts[index := self.chance.randrange(len(self.hosts))].process
             process.kill()
-            self.hosts[victim] = self.start(*process.args[1:])
+            self.hosts[index] = self.start(*process.args[1:])
+        elif found := self._victims()[kind]:
+            self.chance.choice(found).kill()
         else:
-            # Not sandboxes: the death of one is a verdict on the code in it.
-            root = psutil.Process(process.pid)
-            targets = sorted({*root.children(), *self.hosts[victim].forks()}, key=lambda target: target.pid)
-            for target in self.chance.sample(targets, len(targets) // 4):
-                with suppress(psutil.NoSuchProcess):
-                    target.kill()
+            return False
+        return True
+
+    def _victims(self) -> dict[str, list[psutil.Process]]:
+        tops = [child for host in self.hosts for child in psutil.Process(host.process.pid).children()]
+        web, devices, writers, judges = ([top for top in tops if top.name().startswith(name)] for name in NAMES)
+        # A cluster starts its workers, then its monitor and its pusher.
+        callers = [worker for cluster in writers for worker in _children(cluster)[:-2]]
+        calling = [worker for worker in callers if any(self._is_call(link) for link in worker.net_connections())]
+        arbiters = [arbiter for judge in judges for arbiter in judge.children()]
+        return {
+            "worker in a reply": calling,
+            "worker in a verdict": [_children(cluster)[0] for cluster in devices if arbiters and cluster.children()],
+            "idle worker": [worker for worker in callers if worker not in calling],
+            "pusher or monitor": [helper for cluster in devices + writers for helper in _children(cluster)[-2:]],
+            "cluster": devices + writers,
+            "web server": web,
+            "fork server": judges,
+            "arbiter": arbiters,
+            "sandbox": [child for arbiter in arbiters for child in arbiter.children() if "/scratch/" in child.cwd()],
+        }
+
+    def _is_call(self, link: NamedTuple) -> bool:
+        return bool(link.raddr) and link.raddr.port == self.port
+
+
+def _children(process: psutil.Process) -> list[psutil.Process]:
+    return sorted(process.children(), key=lambda child: (child.create_time(), child.pid))
 
 
 def endure(chaos: Chaos, count: int) -> float:
@@ -97,8 +137,7 @@ def endure(chaos: Chaos, count: int) -> float:
                 return longest
             alive |= {(pk, attempt): seen.timestamp() for pk, attempt, seen in tickets if seen}
             longest = max(longest, *(time.time() - alive.get((pk, tries), time.time()) for pk, tries, _ in tickets))
-            if time.time() > next_strike:
-                chaos.strike()
+            if time.time() > next_strike and chaos.strike():
                 next_strike = time.time() + SECONDS_BETWEEN_KILLS
 
 
@@ -127,18 +166,18 @@ def main(count: int = 50, seed: int = 0) -> None:
     with tempfile.TemporaryDirectory() as folder, LlmServer(*[writer] * 100 * count) as server:
         os.environ["KERNELHUB_HOME"] = folder
         os.environ.pop("DATABASE_URL", None)
-        environment = server.environment | {"KERNELHUB_LLM_TIMEOUT": str(LLM_TIMEOUT)}
         with hub.opened(), ExitStack() as stack:
-            chaos = Chaos(stack, Path(folder), environment, random.Random(seed))
+            chaos = Chaos(stack, Path(folder), server, random.Random(seed))
             takeover = endure(chaos, count)
             checks = audit(writer, count)
+            address = chaos.hosts[0].expect(r"running at (http\S+)/")[1]
+            checks["the web server answers"] = urlopen(f"{address}/healthz").status == 200
+            checks["every kind of process was killed"] = all(chaos.kills[kind] for kind in KINDS)
         time.sleep(2)
         checks["no process is left"] = not processes_of(Path(folder))
     checks[f"work was taken over within 60 s (at worst {takeover:.0f} s)"] = takeover < 60
     print(f"{count} runs in {time.monotonic() - began:.0f} s, through {dict(chaos.kills + writer.faults)}")
-    for check, passed in checks.items():
-        print("ok  " if passed else "FAIL", check)
-    sys.exit(not all(checks.values()))
+    sys.exit(not reported(checks))
 
 
 if __name__ == "__main__":

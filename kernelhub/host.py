@@ -36,15 +36,15 @@ class Host:
 
     def serve_device(self, info: DeviceInfo, slots: int | None = None) -> Device:
         device = Device.objects.register(info)
-        self._serve(f"The worker of {info.id}", device=device, local_id=info.id, slots=slots or default_slots(info))
+        self._serve(info.id, device=device, local_id=info.id, slots=slots or default_slots(info))
         return device
 
     def serve_llm(self, slots: int = LLM_SLOTS, model: str = "") -> None:
         """The model that an admin gave this name; by default the environment's, if there is one."""
         if model and model != settings.LLM_MODEL:
-            self._serve(f"The worker of model {model}", model=model, slots=slots)
+            self._serve(f"llm {model}", model=model, slots=slots)
         elif settings.LLM_MODEL:
-            self._serve("The worker of the LLM", model=settings.LLM_MODEL, endpoint=llm.endpoint(), slots=slots)
+            self._serve("llm", model=settings.LLM_MODEL, endpoint=llm.endpoint(), slots=slots)
 
     def tend(self) -> None:
         """Start again whatever has died, the embedded database included. To be called several times a second."""

@@ -16,7 +16,7 @@ from django.db import connections
 
 log = logging.getLogger(__name__)
 
-PR_SET_PDEATHSIG = 1
+PR_SET_PDEATHSIG, PR_SET_NAME = 1, 15
 RESTART_SECONDS = 1.0
 LIBC = ctypes.CDLL(None)
 
@@ -51,7 +51,7 @@ class Supervisor:
             time.sleep(0.01)
 
     def add(self, name: str, launcher: Launcher) -> None:
-        self.children.append(Child(name, launcher, _fork(launcher()), time.monotonic()))
+        self.children.append(Child(name, launcher, _fork(name, launcher()), time.monotonic()))
 
     def remove(self, name: str) -> None:
         child = next(child for child in self.children if child.name == name)
@@ -62,8 +62,10 @@ class Supervisor:
     def revive(self) -> None:
         for child in self.children:
             if not child.process.is_alive() and time.monotonic() > child.started + RESTART_SECONDS:
-                log.warning("%s ended with status %s. Starting it again.", child.name, child.process.exitcode)
-                child.process, child.started = _fork(child.launcher()), time.monotonic()
+                log.warning(
+                    "The process for %s ended with status %s. Starting it again.", child.name, child.process.exitcode
+                )
+                child.process, child.started = _fork(child.name, child.launcher()), time.monotonic()
 
 
 def is_alive(process: psutil.Process) -> bool:
@@ -73,16 +75,17 @@ def is_alive(process: psutil.Process) -> bool:
         return False
 
 
-def _fork(target: Callable[[], None]) -> BaseProcess:
+def _fork(name: str, target: Callable[[], None]) -> BaseProcess:
     connections.close_all()
-    process = multiprocessing.get_context("fork").Process(target=_enter, args=(target, os.getpid()))
+    process = multiprocessing.get_context("fork").Process(target=_enter, args=(name, target, os.getpid()))
     process.start()
     return process
 
 
-def _enter(target: Callable[[], None], supervisor: int) -> None:
+def _enter(name: str, target: Callable[[], None], supervisor: int) -> None:
     """Leave the terminal's signals to the supervisor, and tie every later fork's life to its parent's."""
     os.setsid()
+    LIBC.prctl(PR_SET_NAME, f"hub {name}".encode())  # For ps and top.
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, signal.SIG_DFL)
     forker = [supervisor]

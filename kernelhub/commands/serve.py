@@ -43,7 +43,7 @@ def up(
         from apps.accounts.models import Invitation
         from kernelhub import web
 
-        host.supervisor.add("The web server", lambda: partial(web.serve, listener))
+        host.supervisor.add("web", lambda: partial(web.serve, listener))
         address = settings.PUBLIC_URL or f"http://127.0.0.1:{listener.getsockname()[1]}"
         typer.echo(f"KernelHub is running at {address}/ (Ctrl-C stops it)")
         if link := Invitation.objects.first_admin_link():

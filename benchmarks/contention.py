@@ -1,0 +1,232 @@
+"""Several runs at once on one device, with a slow writer: who holds the device's exclusive locks, and do timings hold?
+
+python -m benchmarks.contention
+
+The holders are read from /proc/locks, the replies from the writer's server, and the compiles from the sandboxes.
+"""
+
+import argparse
+import itertools
+import os
+import re
+import sys
+import tempfile
+import threading
+import time
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.checks import reported
+from kernelhub import hub
+from tests.optimizer.llm_server import MODEL, LlmServer, reply
+
+POLL_SECONDS = 0.005
+TOLERANCE = 0.03
+WIDTH, ROWS = 4096, {"cuda": 1024, "cpu": 32}
+# A sandbox's parent is its arbiter, which takes the locks. Its build cache is the one place that outlasts it.
+NOTE = """
+import os, time, torch
+
+def note(event):
+    with open(os.path.join(os.environ["XDG_CACHE_HOME"], "notes"), "a") as notes:
+        print({run}, os.getppid(), event, time.monotonic(), file=notes)
+"""
+TASK = """# Contender {run}
+import torch._dynamo
+{note}
+note("load")
+torch._dynamo.callback_handler.register_start_callback(lambda *_: note("begin"))
+torch._dynamo.callback_handler.register_end_callback(lambda *_: note("end"))
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return (x * x + x * {run}.5).relu() * x - x
+
+def get_inputs():
+    return [torch.randn({rows}, {width})]
+
+def get_init_inputs():
+    return []
+"""
+KERNEL = '''{note}
+from kernelhub.runtime import {language}
+
+note("begin")
+ops = {language}("""
+{prefix} void fused(const float* x, float* y, long n) {{
+    {loop} {{
+        float v = x[i], inner = v * v + v * {run}.5f;
+        y[i] = (inner < 0 ? 0 : inner) * v - v;
+    }}
+}}""")
+note("end")
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        x = x.contiguous()
+        y = torch.empty_like(x)
+        ops.fused(x, y, x.numel(){launch})
+        return y
+'''
+DIALECTS = {
+    "cuda": {
+        "language": "cuda",
+        "prefix": "__global__",
+        "loop": "for (long i = blockIdx.x * 256L + threadIdx.x; i < n; i += gridDim.x * 256L)",
+        "launch": ", grid=x.numel() // 1024, block=256",
+    },
+    "cpu": {"language": "cpp", "prefix": "", "loop": "for (long i = 0; i < n; i++)", "launch": ""},
+}
+
+
+class Span(NamedTuple):
+    run: int
+    start: float
+    end: float
+
+
+class Writer:
+    def __init__(self, seconds: float) -> None:
+        self.seconds, self.kind, self.spans = seconds, "", []
+
+    def __call__(self, prompt: str) -> str:
+        run, start = int(re.search(r"# Contender (\d+)", prompt)[1]), time.monotonic()
+        time.sleep(self.seconds)
+        self.spans.append(Span(run, start, time.monotonic()))
+        return reply(KERNEL.format(note=NOTE.format(run=run), run=run, **DIALECTS[self.kind]))
+
+
+class Watch(threading.Thread):
+    """Each sighting is a holder, and two moments between which it had a lock to itself."""
+
+    def __init__(self, locks: Path) -> None:
+        super().__init__(daemon=True)
+        self.locks, self.over, self.sightings = locks, threading.Event(), []
+
+    def run(self) -> None:
+        while not self.over.wait(POLL_SECONDS):
+            inodes = {path.stat().st_ino for path in self.locks.glob("*") if path.suffix in (".clock", ".memory")}
+            before, table = time.monotonic(), Path("/proc/locks").read_text()
+            for pid, inode in re.findall(r"(?m)^\d+: FLOCK +ADVISORY +WRITE +(\d+) \w+:\w+:(\d+)", table):
+                if int(inode) in inodes:
+                    self.sightings.append((int(pid), before, time.monotonic()))
+
+
+def read_notes(builds: Path) -> tuple[dict[int, int], list[Span]]:
+    """The run of each arbiter, and every compile."""
+    arbiters, compiles = {}, []
+    for path in builds.glob("*/notes"):
+        for run, pid, event, moment in map(str.split, path.read_text().splitlines()):
+            arbiters[int(pid)] = int(run)
+            if event == "begin":
+                start = float(moment)
+            elif event == "end":
+                compiles.append(Span(int(run), start, float(moment)))
+    return arbiters, compiles
+
+
+def inside(holds: list[Span], spans: list[Span], *, own: bool) -> int:
+    """How many of the spans saw the lock held, by their own run or by another."""
+    return sum(
+        any((hold.run == span.run) == own and span.start <= hold.start and hold.end <= span.end for hold in holds)
+        for span in spans
+    )
+
+
+def contend(options: argparse.Namespace, server: LlmServer, writer: Writer) -> bool:
+    from apps.benchmarks.models import Task
+    from apps.optimizer.models import Run
+    from apps.optimizer.tasks import judge
+    from kernelhub import host
+
+    with host.running() as running:
+        wanted = judge().resolve(options.device)
+        info = next(info for info in judge().devices if info.id == wanted)
+        device, writer.kind = running.serve_device(info, options.runs), info.kind
+        running.serve_llm(options.runs)
+        (watch := Watch(judge().folder / "locks")).start()
+        for run in range(options.runs):
+            source = TASK.format(run=run, note=NOTE.format(run=run), rows=(6 + run) * ROWS[info.kind], width=WIDTH)
+            revision = Task.objects.create(name=f"Contender {run}").revise(source)
+            Run.objects.start(revision, device, model=MODEL, recipes=False, max_steps=1)
+        with server:
+            while Run.objects.active().exists() and time.monotonic() < options.deadline:
+                time.sleep(0.2)
+        for name in running.workers:
+            running.supervisor.remove(name)
+        watch.over.set()
+        watch.join()
+        for run in Run.objects.order_by("id"):
+            steps = [(step.status, step.reason[:300]) for step in run.steps.all()]
+            print(f"{run}: {run.status} in phase {run.phase} {steps} {run.error[:300]} {run.notes}")
+        arbiters, compiles = read_notes(judge().folder / "builds")
+        finished = {"every run finished": Run.objects.filter(status="finished").count() == options.runs}
+        fair = reported(finished | locks(watch, arbiters, writer.spans, compiles, options.runs))
+        return reported(timings(wanted, options.runs)) and fair
+
+
+def timings(device: str, runs: int) -> dict[str, bool]:
+    from apps.optimizer.models import Step
+    from apps.optimizer.tasks import judge
+
+    steps = Step.objects.correct().order_by("run")
+    found = [difference(step, judge().evaluate(step.run.revision.job(step.kernel, device))) for step in steps]
+    worst = max(found, default=1.0)
+    check = f"{len(found)} kernels and their references are timed as on the idle device, at worst {worst:.1%} apart"
+    return {check: len(found) == runs and worst <= TOLERANCE}
+
+
+def locks(watch: Watch, arbiters: dict[int, int], replies: list[Span], compiles: list[Span], runs: int) -> dict:
+    holds = [Span(arbiters.get(pid, -1), start, end) for pid, start, end in watch.sightings]
+    moments = defaultdict(list)
+    for pid, start, _ in watch.sightings:
+        moments[pid].append(start)
+    held = sum(b - a for times in moments.values() for a, b in itertools.pairwise(times) if b - a < 20 * POLL_SECONDS)
+    known = {hold.run for hold in holds} == set(range(runs))
+    checks = {f"{len(moments)} verdicts were seen to hold a lock, {held:.1f} s in all, each for a known run": known}
+    for name, spans in (("replies", replies), ("compiles", compiles)):
+        own, others = inside(holds, spans, own=True), inside(holds, spans, own=False)
+        seconds = sum(span.end - span.start for span in spans)
+        checks[f"of {len(spans)} {name} ({seconds:.0f} s), their own run held a lock in {own}"] = (
+            len(spans) >= runs and not own
+        )
+        checks[f"other runs were timed during {others} of them, so an overlap can be seen"] = others > 0
+    return checks
+
+
+def difference(step, idle) -> float:
+    if not idle.timing:
+        print(f"{step.run} on the idle device: {idle.reason[:300]}")
+        return 1.0
+    busy, quiet = step.evaluation.report.timing, idle.timing
+    pairs = {"kernel": (busy.kernel_ms, quiet.kernel_ms), "eager": (busy.eager_ms, quiet.eager_ms)}
+    shown = (
+        f"{name} {ours:.4f} ms, idle {alone:.4f} ({ours / alone - 1:+.1%})" for name, (ours, alone) in pairs.items()
+    )
+    print(f"{step.run}:", "; ".join(shown), flush=True)
+    return max(abs(ours / alone - 1) for ours, alone in pairs.values())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", help="by default the first GPU, or else the CPU")
+    parser.add_argument("--runs", type=int, default=8)
+    parser.add_argument("--reply", type=float, default=20, help="seconds that each reply takes")
+    parser.add_argument("--patience", type=float, default=900, help="seconds after which the runs are cut short")
+    options, began = parser.parse_args(), time.monotonic()
+    options.deadline, writer = began + options.patience, Writer(options.reply)
+    server = LlmServer(*[writer] * 4 * options.runs)
+    with tempfile.TemporaryDirectory() as home:
+        os.environ |= server.environment | {"KERNELHUB_HOME": home, "NO_PROXY": "127.0.0.1"}
+        os.environ.pop("DATABASE_URL", None)
+        import openai  # noqa: F401  # Once, before the workers are forked.
+
+        with hub.opened():
+            passed = contend(options, server, writer)
+    print(f"{time.monotonic() - began:.0f} s in all")
+    sys.exit(not passed)
+
+
+if __name__ == "__main__":
+    main()
