@@ -81,7 +81,7 @@ class Recording:
         mode = " --mode train" * self.module.training
         calls = sum(count for _, count in workloads)
         sections = [
-            f'"""{name}\n\nCaptured from {calls:,} calls, with random values. To optimize: kernelhub optimize FILE{mode}\n"""',
+            f'"""{name}\n\nCaptured from {calls:,} calls, with random values. Use: kernelhub optimize FILE{mode}\n"""',
             transcript.text(self._forward()),
             self._inputs(workloads),
             "def get_init_inputs():\n    return []\n",

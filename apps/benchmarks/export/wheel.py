@@ -25,6 +25,7 @@ NEEDS = {
     Language.EXTENSION: BUILD_TOOLS,
     Language.TRITON: ["triton"],
 }
+MAIN = "import sys\n\nfrom .runtime.shipped import selftest\n\nselftest.main(sys.modules[__package__])\n"
 MAX_INTERFACE = 1 << 20
 
 
@@ -75,7 +76,7 @@ class Wheel(Struct, frozen=True):
         copied = {f"runtime/{path.relative_to(runtime)}": path for path in sorted(runtime.rglob("*.py"))}
         copied |= {"compare.py": here.parent / "judge" / "compare.py", "__init__.py": here / "init.txt"}
         return {name: path.read_text(encoding="utf-8") for name, path in copied.items()} | {
-            "__main__.py": "import sys\n\nfrom .runtime.shipped import selftest\n\nselftest.main(sys.modules[__package__])\n",
+            "__main__.py": MAIN,
             "reference.py": self.job.task,
             "kernel.py": self.job.kernel or "",
             "manifest.json": self._manifest(),
@@ -103,7 +104,7 @@ class Wheel(Struct, frozen=True):
         job, verdict = self.job, self.verdict
         timings = [result.timing for result in verdict.workloads] or [verdict.timing]
         manifest = {
-            "namespace": f"kh_{self.digest[:16]}",
+            "namespace": f"kh_{_sha256(self.module + self.digest)[:16]}",
             "task": {"name": self.task, "revision": self.revision, "sha256": _sha256(job.task)},
             "kernel": {"language": verdict.language, "sha256": _sha256(job.kernel or "")},
             "precision": job.precision,

@@ -7,12 +7,13 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 
 from apps.memory.recipes import derivatives
 from apps.memory.recipes.graph import Node, Program, blank, nodes_in, substitute, upstream
 from apps.memory.recipes.kernel import Target
 from apps.memory.recipes.lowering import lower
-from apps.memory.recipes.primitives import cast, wide
+from apps.memory.recipes.primitives import cast, stored, wide
 from apps.memory.recipes.printing import CallPrinter, Draft, Printer, function
 from apps.memory.recipes.schedule import Schedule
 
@@ -112,7 +113,7 @@ class TrainingPrinter(Printer):
         return values
 
     def _backward(self, region: Region, given: dict[Node, Node]) -> tuple[list[Node], list[int], list[Node | None]]:
-        """A result that the region itself reads, as a norm does the residual stream, is saved in place of its inputs."""
+        """A result that the region itself reads, as a norm does the residual stream, is saved instead of its inputs."""
         read = {source for node in region.members for source in node.inputs}
         kept = [node for node in region.outputs if node in read and node.op in derivatives.BINARY]
         known = given | {node: _input(node, f"y{index}") for index, node in enumerate(kept)}
@@ -122,7 +123,9 @@ class TrainingPrinter(Printer):
             backward.terms[node].append(wide(gradient))
         for node in reversed(region.members):
             backward.propagate(node)
-        gradients = [cast(backward.gradient(node), node.dtype) if _learns(node) else None for node in region.inputs]
+        # Stored in order, so that the pass over the rows comes before the sums over them, and once for both of an add.
+        finished = cache(lambda gradient, dtype: stored(cast(gradient, dtype), tuple(range(gradient.rank))))
+        gradients = [finished(backward.gradient(node), node.dtype) if _learns(node) else None for node in region.inputs]
         needed, numbered = set(upstream(nodes_in(gradients))), [*region.inputs, *region.outputs]
         saved = [node for node in known if known[node] in needed]
         return [*incoming, *map(known.__getitem__, saved)], [*map(numbered.index, saved)], gradients

@@ -1,10 +1,13 @@
 """The kernel on one set of weights, behind the checks that every call passes. This is the hot path."""
 
 import threading
+from functools import cache
 from operator import attrgetter
 from typing import Any
+from weakref import WeakSet
 
 import torch
+from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 
 from ..binding import bind, weights_of
 from . import nests
@@ -37,6 +40,8 @@ class Bound:
             if (self.interface.packs or moved or path in self.interface.fixed or tensor.device.type != self.kind)
             and not (path in self.interface.state or tensor.is_inference())
         ]
+        if self.watched:
+            _watching().add(self)
         self.addresses = list(map(ADDRESS, tensors))
         self.versions = list(map(VERSION, map(tensors.__getitem__, self.watched)))
 
@@ -146,6 +151,21 @@ class Slot:
         if self.bound and self.bound.was_captured:
             self.captured.append(self.bound)
         self.bound = self.watch = None
+
+
+@cache
+def _watching() -> WeakSet[Bound]:
+    """Those that an optimizer's step makes stale. A fused optimizer leaves its parameters' versions as they were."""
+    bounds: WeakSet[Bound] = WeakSet()
+
+    def expire(optimizer: Optimizer, *_: object) -> None:
+        groups = optimizer.param_groups
+        stepped = {ADDRESS(x) for group in groups for x in group["params"] if nests.is_plain(x)} if bounds else set()
+        for bound in [bound for bound in bounds if not stepped.isdisjoint(bound.addresses)]:
+            bound.addresses = []
+
+    register_optimizer_step_post_hook(expire)
+    return bounds
 
 
 def _check_weights(package: Package, weights: dict[str, torch.Tensor]) -> None:
