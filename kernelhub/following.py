@@ -19,7 +19,7 @@ from apps.benchmarks.models import Device, Task, TaskRevision
 from apps.memory.content import storable
 from apps.memory.terms import Memory
 from apps.optimizer import llm
-from apps.optimizer.models import Run, RunError, Worker, Writer
+from apps.optimizer.models import LanguageModel, Run, RunError, Worker, Writer
 from apps.optimizer.policies import Policy
 from apps.optimizer.reports import StepReport, printable
 from apps.optimizer.tasks import judge
@@ -43,6 +43,8 @@ class Search:
     policy: Policy
     candidates: int
     agent: Path | None
+    model: str = ""
+    regions: int = 0
 
     def options(self, model: str) -> dict[str, Any]:
         return {
@@ -57,7 +59,7 @@ class Search:
             "candidates": self.candidates,
             "writer": Writer.AGENT if self.agent else Writer.LLM,
             "model": "" if self.agent else model,
-        }
+        } | ({"regions": self.regions} if self.regions else {})  # A bench finds its earlier runs by these options.
 
 
 @dataclass
@@ -164,9 +166,12 @@ def _staffed(name: str | None, search: Search, slots: int | None) -> Iterator[Cr
     workers = host.hub_workers()
     wanted = {"cuda": "cuda:0"}.get(name or "", name)
     ours = next((item for item in workers if item.device and wanted in (None, item.local_id)), None)
-    if ours and ours.device and (model := _model_among(workers)) is not None:
+    if ours and ours.device and (model := _model_among(workers, search.model)) is not None:
         yield Crew(search, ours.device, model, slots or ours.slots, None)
         return
+    if search.model not in ("", settings.LLM_MODEL, *(served := LanguageModel.objects.served_here())):
+        known = ", ".join(filter(None, [settings.LLM_MODEL, *served])) or "none"
+        shared.fail(printable(f"this host has no model {search.model!r}, or lacks its key. It has: {known}"))
     with host.running(lane=secrets.token_hex(8)) as own:
         try:
             wanted = judge().resolve(name)
@@ -175,11 +180,13 @@ def _staffed(name: str | None, search: Search, slots: int | None) -> Iterator[Cr
             shared.fail(str(error), shared.BAD_INPUT if isinstance(error, UnknownDevice) else shared.FAILED)
         slots = slots or host.default_slots(info)
         if search.steps and not search.agent:
-            own.serve_llm(2 * slots)
-        yield Crew(search, own.serve_device(info, slots), settings.LLM_MODEL, slots, own)
+            own.serve_llm(2 * slots, search.model)
+        yield Crew(search, own.serve_device(info, slots), search.model or settings.LLM_MODEL, slots, own)
 
 
-def _model_among(workers: list[Worker]) -> str | None:
+def _model_among(workers: list[Worker], named: str) -> str | None:
+    if named not in ("", settings.LLM_MODEL):
+        return named if named in Worker.objects.online().shared().model_names() else None
     offered = [(worker.model, worker.endpoint) for worker in workers if worker.model]
     if not settings.LLM_MODEL:
         return offered[0][0] if offered else ""

@@ -28,6 +28,7 @@ class Advice:
     strategies: list[Revision]  # Best first.
     guidance: list[str]
     terms: dict[str, Any]  # Terms, as JSON.
+    others: list[Revision]  # The next best, of any direction.
 
 
 def advise(
@@ -39,11 +40,12 @@ def advise(
     tried: Collection[int] = (),
     among: Collection[int] | None = None,
     task: Task | None = None,
+    others: int = 0,
 ) -> Advice | None:
     """What to try next, or None if memory has nothing to offer.
 
     `history` holds the directions that led here with their gains, oldest first. `team` is the task's `audience`.
-    `among` limits the choice to strategies whose recipes match. These cost no tokens, so a mask only puts them last.
+    `among` limits the choice, as to strategies whose recipes match. A mask then only puts a direction last.
     """
     mode = Memory(mode)
     if mode == Memory.NONE:
@@ -63,15 +65,18 @@ def advise(
             scores = [_score(item, situation, moves, transitions, experience) for item in directions.values()]
             scores.sort(key=lambda terms: -terms.score)
             ranked = _descend(scores, situation, usable, experience, past_masks=among is not None)
+        revisions = [revision for revision, _ in ranked]
+        rest = _rank(situation, usable.exclude(current__in=revisions), experience, others) if ranked and others else []
     if not ranked:
         return None
-    revisions = [revision for revision, _ in ranked]
     direction = directions[revisions[0].strategy.direction_id]
     transition = transitions.get((moves[-1].direction, direction.slug)) if moves else None
     reasons = [terms for _, terms in ranked]
     terms = Terms(mode, direction.slug, situation.bottleneck, len(experience.outcomes), moves, scores, reasons)
     guidance = _guidance(revisions, transition, task, team)
-    return Advice(direction, transition, revisions, guidance, msgspec.to_builtins(terms))
+    return Advice(
+        direction, transition, revisions, guidance, msgspec.to_builtins(terms), [revision for revision, _ in rest]
+    )
 
 
 def _moves(history: Sequence[tuple[str, float]], directions: dict[str, Direction]) -> list[MoveTerms]:
@@ -123,11 +128,13 @@ def _descend(
         if ranked := _rank(situation, usable.filter(direction=terms.slug), experience):
             terms.masked = ""
             return ranked
-        terms.masked = "no untried recipe matches" if past_masks else "no untried strategy applies"
+        terms.masked = "no untried strategy applies" + " to this step" * past_masks
     return []
 
 
-def _rank(situation: Situation, strategies: QuerySet[Strategy], experience: Experience) -> Ranked:
+def _rank(
+    situation: Situation, strategies: QuerySet[Strategy], experience: Experience, count: int = STRATEGIES
+) -> Ranked:
     def terms(candidate: Candidate) -> StrategyTerms:
         tally = experience.strategies[candidate.id]
         return StrategyTerms(
@@ -143,7 +150,7 @@ def _rank(situation: Situation, strategies: QuerySet[Strategy], experience: Expe
 
     candidates = retrieval.nearest_strategies(situation, strategies)
     total = sum(experience.strategies[candidate.id].weight for candidate in candidates)
-    best = sorted(map(terms, candidates), key=lambda item: (-item.score, item.slug))[:STRATEGIES]
+    best = sorted(map(terms, candidates), key=lambda item: (-item.score, item.slug))[:count]
     revisions = Revision.objects.select_related("strategy").defer("meaning").in_bulk([item.revision for item in best])
     return [
         (revisions[item.revision], msgspec.structs.replace(item, title=revisions[item.revision].title)) for item in best

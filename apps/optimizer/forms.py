@@ -10,12 +10,24 @@ from apps.benchmarks import filters as shared
 from apps.benchmarks.forms import EDITOR, SourceField
 from apps.benchmarks.judge import source as sources
 from apps.benchmarks.models import Device, Kernel, TaskRevision
-from apps.optimizer.models import Kind, Run, Status, Worker, Writer
+from apps.optimizer.models import Draft, Kind, LanguageModel, Run, Status, Worker, Writer
 from apps.optimizer.models.providers import offered_models
-from apps.optimizer.models.runs import LANGUAGES
-from apps.optimizer.views.shared import default_device
+from apps.optimizer.models.runs import LANGUAGES, MAX_REGIONS
+from apps.optimizer.views.shared import default_device, put_in_production
 
 LANGUAGE_NAMES = {"cuda": "CUDA", "triton": "Triton", "cpp": "C++", "extension": "Torch extension"}
+LANGUAGE_MODEL_FIELDS = [
+    "name",
+    "model",
+    "base_url",
+    "key_variable",
+    "input_price",
+    "output_price",
+    "options",
+    "context",
+    "timeout",
+]
+MAY_HOLD_A_KEY = ("base_url", "key_variable")
 NO_WORKER = SafeString("No worker is online. A run waits until <code>kernelhub worker</code> serves its device.")
 
 
@@ -35,10 +47,27 @@ class DevicesField(forms.ModelMultipleChoiceField):
 
 class RunForm(forms.ModelForm):
     writer = forms.ChoiceField(label="After the recipes")
+    regions = forms.IntegerField(
+        label="Parts of a model",
+        min_value=0,
+        max_value=MAX_REGIONS,
+        required=False,
+        help_text="The most to optimize apart.",
+    )
 
     class Meta:
         model = Run
-        fields = ["language", "max_steps", "max_tokens", "max_cost", "max_seconds", "policy", "candidates", "hint"]
+        fields = [
+            "language",
+            "max_steps",
+            "max_tokens",
+            "max_cost",
+            "max_seconds",
+            "policy",
+            "candidates",
+            "regions",
+            "hint",
+        ]
         labels = {
             "max_steps": "Steps",
             "max_tokens": "Tokens",
@@ -70,9 +99,11 @@ class RunForm(forms.ModelForm):
             self.fields["writer"].help_text = "No LLM is configured on this hub."
 
     @transaction.atomic
-    def start(self, revisions: list[TaskRevision], author: User, *, preflight: bool = False) -> list[Run]:
+    def start(
+        self, revisions: list[TaskRevision], author: User, *, preflight: bool = False, start: Kernel | None = None
+    ) -> list[Run]:
         """A run for each task and device. Raises RunError."""
-        options = dict(self.cleaned_data)
+        options: dict[str, Any] = self.cleaned_data | {"incumbent": start, "regions": self.cleaned_data["regions"] or 0}
         pairs = [(revision, device) for revision in revisions for device in options["devices"]]
         if preflight:
             return [Run.objects.preflight(*pair, author=author) for pair in pairs]
@@ -86,6 +117,12 @@ class KernelForm(forms.Form):
         sources.check_kernel, label="Kernel", help_text=SafeString("A file that defines <code>ModelNew</code>.")
     )
 
+    incumbent = forms.BooleanField(
+        required=False,
+        label="This is the kernel in production",
+        help_text="Later runs start from it, and their winners are timed against it.",
+    )
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.fields["devices"] = DevicesField()
@@ -93,7 +130,43 @@ class KernelForm(forms.Form):
     @transaction.atomic
     def submit(self, revision: TaskRevision, parent: Kernel | None, author: User) -> list[Run]:
         kernel = revision.add_kernel(self.cleaned_data["source"], parent=parent, author=author)
+        if self.cleaned_data["incumbent"]:
+            put_in_production(author, kernel)
         return [Run.objects.submit(kernel, device, author=author) for device in self.cleaned_data["devices"]]
+
+
+class DraftForm(forms.ModelForm):
+    model = forms.ChoiceField()
+
+    class Meta:
+        model = Draft
+        fields = ["description", "model", "device"]
+        labels = {"device": "Check it on"}
+        widgets = {"description": forms.Textarea({"rows": 6, "autofocus": True})}
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.initial["device"] = default_device()
+        self.fields["model"].choices = [(name, name) for name in offered_models()]  # type: ignore[attr-defined]
+
+
+class LanguageModelForm(forms.ModelForm):
+    class Meta:
+        model = LanguageModel
+        fields = LANGUAGE_MODEL_FIELDS
+        widgets = {"options": forms.Textarea({"rows": 2})}
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.fields["name"].disabled = bool(self.instance.pk)  # Runs and queues go by it.
+
+    def full_clean(self) -> None:
+        """A key that was pasted where it does not belong is not sent back in the page."""
+        super().full_clean()
+        if self.is_bound:
+            self.data = {
+                name: value for name, value in self.data.items() if not (name in MAY_HOLD_A_KEY and name in self.errors)
+            }
 
 
 class HintForm(forms.Form):

@@ -19,6 +19,7 @@ from apps.benchmarks.models import Kernel
 from apps.memory import content, meaning
 from apps.memory.models import Direction, Strategy
 from apps.memory.situation import Situation, predicates
+from apps.optimizer.models.providers import offered_models
 
 Id = Annotated[int, Meta(ge=1, le=2**63 - 1)]
 
@@ -77,6 +78,9 @@ class NewRun(Struct, omit_defaults=True):
     max_steps: int = 6
     recipes: bool = True
     hint: str = ""
+    regions: Annotated[int, Meta(description="For a whole model: how many of its parts to optimize apart.")] = 0
+    model: Annotated[str | None, Meta(description="For llm: one of describe_hub's models.")] = None
+    incumbent: Annotated[Id | None, Meta(description="A kernel to continue from.")] = None
 
 
 class Answer(Struct):
@@ -105,9 +109,9 @@ class Proposal(Struct):
     metric: str = ""
 
 
-@server.tool(description="Who you are, your teams, and the hub's device models.", read_only=True)
+@server.tool(description="Who you are, your teams, and the hub's devices and LLMs.", read_only=True)
 def describe_hub(request: HttpRequest) -> dict[str, Any]:
-    return {"you": _api(request, "me"), "devices": _api(request, "devices")["results"]}
+    return {"you": _api(request, "me"), "devices": _api(request, "devices")["results"], "models": offered_models()}
 
 
 @server.tool(description="Add a PyTorch module to optimize.", permission=_may_write, idempotent=True)

@@ -10,9 +10,9 @@ from django.utils import timezone
 
 from apps.benchmarks.judge.verdict import Outcome
 from apps.memory.advice import Advice, advise
-from apps.memory.models import Strategy
+from apps.memory.models import Origin, Strategy
 from apps.memory.situation import Situation
-from apps.optimizer import distilling, policies, prompts, replies, tuning
+from apps.optimizer import combining, distilling, focus, policies, prompts, regions, replies, tuning
 from apps.optimizer.models import Kind, Phase, Run, Status, Step, StepStatus, Writer
 from apps.optimizer.policies import Node, Policy
 
@@ -22,17 +22,18 @@ MAX_SWEEP_STEPS = 12
 MAX_CONFIRMATIONS = 4
 UNANSWERED_IN_A_ROW = 3
 NEAR_THE_LIMIT = 0.95
+OTHER_STRATEGIES = 9
 
 
 def plan(run: Run) -> None:
     """Move on through the phases until one has work to do."""
     phases = {
         Phase.PROFILE: _plan_profile,
-        Phase.REGIONS: lambda run: False,
+        Phase.REGIONS: regions.is_wanted,
         Phase.RECIPES: _plan_recipe,
         Phase.WRITE: _plan_writing,
         Phase.SWEEP: _plan_sweep,
-        Phase.COMBINE: lambda run: False,
+        Phase.COMBINE: combining.plan,
         Phase.CONFIRM: lambda run: run.result is None and run.kind != Kind.PREFLIGHT,
         Phase.DISTIL: lambda run: distilling.candidate(run) is not None,
     }
@@ -45,12 +46,15 @@ def plan(run: Run) -> None:
 
 def recipe_parent(run: Run) -> Step | None:
     """Recipes rewrite the task's graph, so they can build only on what recipes made."""
-    return run.steps.correct().filter(writer=Writer.RECIPE, gain__gt=0).first()
+    best = run.steps.correct().filter(writer=Writer.RECIPE, gain__gt=0).values_list("number", flat=True).first()
+    return run.history()[best - 1] if best else None
 
 
 def open_recipes(run: Run, parent: Step | None) -> QuerySet[Strategy]:
     """A recipe that was correct but no faster gets a second try, on a faster parent. Any other gets one."""
-    steps = [(step.strategy.strategy_id, step) for step in run.steps.filter(writer=Writer.RECIPE) if step.strategy]
+    steps = [
+        (step.strategy.strategy_id, step) for step in run.history() if step.writer == Writer.RECIPE and step.strategy
+    ]
     tries = Counter(strategy for strategy, _ in steps)
     spent = [
         strategy
@@ -62,8 +66,9 @@ def open_recipes(run: Run, parent: Step | None) -> QuerySet[Strategy]:
 
 
 def advice_for(step: Step) -> Advice | None:
-    """The advice that a step was given, as memory words it now."""
-    offered = Strategy.objects.filter(revisions__in=step.offered).values_list("pk", flat=True)
+    """The strategy that a step applies, as memory words it now."""
+    revisions = [step.strategy_id] if step.strategy_id else step.offered[:1]
+    offered = Strategy.objects.filter(revisions__in=revisions).values_list("pk", flat=True)
     return _advise(step.run, step.parent, among=list(offered)) if step.offered else None
 
 
@@ -82,8 +87,11 @@ def _plan_profile(run: Run) -> bool:
 
 
 def _plan_recipe(run: Run) -> bool:
-    done = run.steps.filter(writer=Writer.RECIPE)
-    if not run.recipes or done.count() >= MAX_RECIPE_STEPS or _out_of_time(run):
+    if part := regions.next_to_put_back(run):
+        _add_step(run, Writer.RECIPE, recipe_parent(run), part=part, setting=f"The winner of {part}")
+        return True
+    done = [step for step in run.history() if step.writer == Writer.RECIPE]
+    if not run.recipes or len(done) >= MAX_RECIPE_STEPS or _out_of_time(run):
         return False
     if run.matches is None:
         return True
@@ -92,6 +100,8 @@ def _plan_recipe(run: Run) -> bool:
     tried = _strategies(done)
     if not (choices := [strategy for strategy in left if strategy.pk not in tried] or left):
         return False
+    # A winner goes first: once other recipes have done the same work, it has nothing left to show.
+    choices = [item for item in choices if item.current and item.current.origin == Origin.WINNER] or choices
     if advice := _advise(run, parent, among=[strategy.pk for strategy in choices]):
         _add_step(run, Writer.RECIPE, parent, advice)
     else:
@@ -105,7 +115,8 @@ def _plan_writing(run: Run) -> bool:
         if run.recipes:
             run.note("No LLM is configured for this run, so it used recipes alone.")
         return False
-    asked = list(run.steps.filter(writer=run.writer, variant_of=None))
+    history = run.history()
+    asked = [step for step in history if step.writer == run.writer and not step.variant_of_id]
     last = asked[-1] if asked else None
     if last and _plan_variant(run, last):
         return True
@@ -118,26 +129,35 @@ def _plan_writing(run: Run) -> bool:
         step = _add_step(run, run.writer, last.parent, repairs=last, **_advised_like(last))
         advice = advice_for(step)
     else:
-        parent = _choose_parent(run)
+        parent = _choose_parent(run, history)
         siblings = [step for step in asked if step.parent == parent and step.kernel_id]
-        tried = [*run.steps.filter(writer=Writer.RECIPE), *siblings, *(parent.lineage if parent else [])]
-        advice = _advise(run, parent, tried=_strategies(tried) | _inherited(run))
+        tried = [
+            *(step for step in history if step.writer == Writer.RECIPE),
+            *siblings,
+            *(parent.lineage if parent else []),
+        ]
+        advice = _advise_writer(run, parent, _strategies(tried))
         step = _add_step(run, run.writer, parent, advice)
-    step.prompt = prompts.for_step(step, advice)
+    step.prompt = prompts.for_step(step, advice, history=history)
     step.save()
     return True
 
 
-def _inherited(run: Run) -> set[int]:
-    """The strategies whose recipes wrote the kernel that the run was given. Such a file names them in a comment."""
-    named = prompts.RECIPE_HEADING.search(run.incumbent.source) if run.incumbent else None
-    slugs = named[1].split(", ") if named else []
-    return set(Strategy.objects.filter(slug__in=slugs).values_list("pk", flat=True))
+def _advise_writer(run: Run, parent: Step | None, tried: set[int]) -> Advice | None:
+    """Nothing that recipes have had their turn at and, while there is any, only what bears on the slowest operator."""
+    if run.recipes or (run.incumbent and prompts.RECIPE_HEADING.search(run.incumbent.source)):
+        tried |= set(Strategy.objects.filter(has_recipe=True).values_list("pk", flat=True))
+    profile = run.evaluation_of(parent).report.profile
+    if profile and (family := focus.heaviest(profile, _situation(run, parent).operators)):
+        fitting = Strategy.objects.filter(applies__operators__has_key=family).values_list("pk", flat=True)
+        if advice := _advise(run, parent, tried=tried, among=list(fitting), others=OTHER_STRATEGIES):
+            return advice
+    return _advise(run, parent, tried=tried, others=OTHER_STRATEGIES)
 
 
 def _plan_variant(run: Run, asked: Step) -> bool:
     """Each further kernel of a reply is judged in a step of its own, which costs nothing."""
-    if not asked.kernel_id or asked.repairs_id:
+    if run.candidates == 1 or not asked.kernel_id or asked.repairs_id:
         return False
     for source in replies.kernels(asked.reply)[1 + asked.variants.count() : run.candidates]:
         _add_step(run, run.writer, asked.parent, variant_of=asked, **_advised_like(asked)).take(source)
@@ -146,7 +166,7 @@ def _plan_variant(run: Run, asked: Step) -> bool:
 
 
 def _needs_repair(step: Step) -> bool:
-    rejected = all(item.verdict == Outcome.REJECTED for item in [step, *step.variants.all()])
+    rejected = step.verdict == Outcome.REJECTED and all(item.verdict == step.verdict for item in step.variants.all())
     return rejected and step.status == StepStatus.JUDGED and not step.repairs_id
 
 
@@ -154,17 +174,18 @@ def _advised_like(step: Step) -> dict[str, Any]:
     return {name: getattr(step, name) for name in ("direction", "strategy", "offered", "terms")}
 
 
-def _choose_parent(run: Run) -> Step | None:
+def _choose_parent(run: Run, steps: list[Step]) -> Step | None:
     """A kernel that a person asked to continue from stands in for the reference, however slow it is."""
-    steps, standing = list(run.steps.select_related("evaluation")), set(run.steps.correct())
+    standing = set(run.steps.correct().values_list("pk", flat=True))
     numbers = {step.pk: step.number for step in steps}
     nodes = [Node(0, 0, run.evaluation_of(None).report, written=False)]
     for step in steps:
-        verdict = run.evaluation_of(step).report if step in standing else None
+        verdict = run.evaluation_of(step).report if step.pk in standing else None
         parent = numbers.get(step.parent_id or 0, 0)
         nodes.append(Node(step.number, parent, verdict, step.gain or 0.0, step.writer == run.writer))
     number = policies.choose(Policy(run.policy), nodes)
-    return steps[number - 1] if number else next((step for step in standing if step.writer == Writer.PERSON), None)
+    given = (step for step in steps if step.pk in standing and step.writer == Writer.PERSON)
+    return steps[number - 1] if number else next(given, None)
 
 
 def _plan_sweep(run: Run) -> bool:
@@ -207,6 +228,7 @@ def _advise(
     *,
     tried: Collection[int] = (),
     among: Collection[int] | None = None,
+    others: int = 0,
 ) -> Advice | None:
     history = [
         (step.direction_id, step.standing_gain) for step in (parent.lineage if parent else []) if step.direction_id
@@ -218,6 +240,7 @@ def _advise(
         mode=run.memory_mode,
         tried=tried,
         among=among,
+        others=others,
         task=run.revision.task,
     )
 
@@ -226,13 +249,13 @@ def _situation(run: Run, parent: Step | None) -> Situation:
     return Situation.of(run.evaluation_of(parent).report)
 
 
-def _strategies(steps: Collection[Step] | QuerySet[Step]) -> set[int]:
+def _strategies(steps: Collection[Step]) -> set[int]:
     return {step.strategy.strategy_id for step in steps if step.strategy}
 
 
 def _add_step(run: Run, writer: str, parent: Step | None, advice: Advice | None = None, **fields: object) -> Step:
     if advice:
-        offered = [revision.pk for revision in advice.strategies]
+        offered = [revision.pk for revision in (*advice.strategies, *advice.others)]
         fields |= {"direction": advice.direction, "strategy": advice.strategies[0]}
         fields |= {"offered": offered, "terms": advice.terms}
     return run.steps.create(number=run.steps.count() + 1, writer=writer, parent=parent, **fields)

@@ -8,29 +8,27 @@ from django.template.loader import render_to_string
 from apps.benchmarks.judge.verdict import KernelTime
 from apps.benchmarks.models import Evaluation
 from apps.memory.advice import Advice
-from apps.memory.models import Evidence
+from apps.memory.models import Evidence, Revision
 from apps.optimizer.models import Run, Step
 from apps.optimizer.replies import fenced
 
 REASON_CHARACTERS = 3000
-EXAMPLES = 2
 RECENT_STEPS = 24
 PROFILED_KERNELS = 8
 DIFF_CHARACTERS = 6000
-SHOWN = ("parent", "kernel", "evaluation", "strategy__strategy")
-UNSHOWN = ("prompt", "reply", "reasoning", "terms", "parent__prompt", "parent__reply", "strategy__meaning")
 RECIPE_HEADING = re.compile(r"^# .* it is rewritten by: (.*)\.$", re.M)
 
 
-def for_step(step: Step, advice: Advice | None, *, brief: bool = False) -> str:
+def for_step(step: Step, advice: Advice | None, *, brief: bool = False, history: list[Step] | None = None) -> str:
     """`brief` leaves out what a model with a small context can best do without."""
     run = step.run
-    earlier = list(run.steps.filter(number__lt=step.number).select_related(*SHOWN).defer(*UNSHOWN))
+    earlier = [item for item in history or run.history() if item.number < step.number]
     last = step.repairs or (earlier[-1] if earlier else None)
     parent = run.evaluation_of(step.parent)
     judged = (item.evaluation for item in reversed(earlier) if item.speedup and item.evaluation)
     # The parent is shown anyway. Any other last kernel is a rejected or a slower one, and is there to learn from.
     lesson = last.kernel if last and last.kernel != parent.kernel and (step.repairs or not brief) else None
+    strategies = advice.strategies if advice else []
     context = {
         "run": run,
         "step": step,
@@ -49,10 +47,8 @@ def for_step(step: Step, advice: Advice | None, *, brief: bool = False) -> str:
         "profile": parent.report.profile,
         "kernels": _kernels(parent),
         "advice": advice,
-        "strategies": [
-            (item, fenced(item.example, item.syntax) if item.example and rank < EXAMPLES and not brief else "")
-            for rank, item in enumerate(advice.strategies[: 1 if brief else None] if advice else [])
-        ],
+        "strategies": [(strategies[0], "")] if brief and strategies else list(map(_with_example, strategies)),
+        "others": [_with_example(item) for item in advice.others] if advice and not brief else [],
         "earlier": earlier[-3 if brief else -RECENT_STEPS :],
         "last": last,
         "last_reason": fenced(_shortened(last.reason), "") if last and last.reason else "",
@@ -66,6 +62,10 @@ def for_distilling(run: Run, evidence: Evidence) -> str:
     diff = fenced(_diff(evidence.parent, evidence.child), "diff")
     context = {"run": run, "evidence": evidence, "reference": fenced(run.revision.source), "diff": diff}
     return render_to_string("prompts/distil.md", context).strip()
+
+
+def _with_example(strategy: Revision) -> tuple[Revision, str]:
+    return strategy, fenced(strategy.example, strategy.syntax) if strategy.example else ""
 
 
 def _kernels(evaluation: Evaluation) -> list[KernelTime]:

@@ -10,7 +10,7 @@ from apps.memory.models import Evidence, Origin, Strategy
 from apps.memory.terms import Memory
 from apps.optimizer import llm
 from apps.optimizer.calls import Call
-from apps.optimizer.models import Phase, Run, Status, Step, StepStatus, Writer
+from apps.optimizer.models import Kind, Phase, Run, Status, Step, StepStatus, Writer
 
 
 def store_baseline(run: Run, verdict: Verdict) -> None:
@@ -74,6 +74,8 @@ def store_confirmation(run: Run, step: Step | None, verdict: Verdict) -> None:
     evaluation = _record(run, step.kernel if step else None, verdict, confirmed=True)
     if verdict.timing and verdict.timing.compile_error:
         run.note(f"There is no figure for torch.compile: {verdict.timing.compile_error}")
+    if verdict.timing and verdict.timing.incumbent_error:
+        run.note(f"There is no figure for the incumbent: {verdict.timing.incumbent_error}")
     if step is None:
         run.result = evaluation if evaluation.confirmed else run.baseline
         run.note("No kernel was confirmed faster than the reference. Keep the reference.")
@@ -82,6 +84,9 @@ def store_confirmation(run: Run, step: Step | None, verdict: Verdict) -> None:
     step.save()
     if run.accepts(evaluation):
         run.result = evaluation
+        is_no_better = evaluation.kernel == evaluation.incumbent or (evaluation.speedup_vs_incumbent or 2) <= 1
+        if run.kind == Kind.SEARCH and is_no_better:
+            run.note("No kernel was confirmed faster than the incumbent. Keep the incumbent.")
         return
     if verdict.verdict != Outcome.TASK_ERROR and not evaluation.disqualified_at:
         # A win that did not hold is evidence of nothing, and no more is a time that was compared with it.

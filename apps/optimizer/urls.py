@@ -1,15 +1,21 @@
 from django.urls import path
 
-from apps.optimizer.views import exports, overview, runs, tasks
+from apps.optimizer.views import drafts, exports, language_models, overview, runs, tasks
 
 urlpatterns = [
     path("", overview.home, name="home"),
     path("workers/", overview.workers, name="workers"),
+    path("models/", language_models.overview, name="models"),
+    path("models/new/", language_models.edit, name="new_model"),
+    path("models/<int:pk>/", language_models.edit, name="model"),
+    path("models/<int:pk>/remove/", language_models.remove, name="remove_model"),
     path("leaderboards/by/<slug:by>/", overview.standings, name="standings"),
     path("leaderboards/strategies/", overview.strategies, name="strategy_standings"),
     path("leaderboards/measure/", overview.remeasure_all, name="remeasure_all"),
     path("leaderboards/<int:pk>/measure/", overview.remeasure, name="remeasure"),
     path("tasks/new/", tasks.new_task, name="new_task"),
+    path("tasks/drafts/new/", drafts.new_draft, name="new_draft"),
+    path("tasks/drafts/<int:pk>/", drafts.draft, name="draft"),
     path("tasks/<int:pk>/", tasks.task, name="task"),
     path("tasks/<int:pk>/r<int:number>/", tasks.task, name="revision"),
     path("tasks/<int:pk>/r<int:number>/submit/", tasks.new_kernel, name="new_kernel"),

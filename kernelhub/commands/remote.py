@@ -26,6 +26,7 @@ def submit(
     device: Annotated[str, typer.Option(help="cpu, cuda or a part of a device's name. By default a GPU.")] = "",
     team: Annotated[str, typer.Option(help="Show the task to this team alone.")] = "",
     steps: Annotated[int, typer.Option(min=0, help="The most LLM steps.")] = 6,
+    model: Annotated[str, typer.Option(help="One of the hub's LLMs. By default its first.")] = "",
     precision: shared.PrecisionOption = Precision.STANDARD,
     mode: shared.ModeOption = Mode.EVAL,
     gradients: shared.GradientsOption = False,
@@ -36,8 +37,9 @@ def submit(
     content = {"source": shared.read_source(task), "precision": precision, "mode": mode, "gradients": gradients}
     owners = {"team": _team(team), "visibility": "team"} if team else {}
     place = {"device": _device(device)} if device else {}
+    writer = {"model": model} if model else {}
     added = _call("POST", "tasks/", {"name": task.stem[:200], **content, **owners})
-    run = _call("POST", "runs/", {"task": added["id"], "max_steps": steps, **place})
+    run = _call("POST", "runs/", {"task": added["id"], "max_steps": steps, **place, **writer})
     typer.echo(f"Started {_address()}/runs/{run['id']}/", err=True)
     status(run["id"], wait, as_json)
 

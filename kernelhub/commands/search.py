@@ -32,6 +32,8 @@ SecondsOption = Annotated[int | None, typer.Option(min=1, max=2**31 - 1, help="S
 CostOption = Annotated[float | None, typer.Option(callback=_dollars, help="Start no step past this many dollars.")]
 PolicyOption = Annotated[Policy, typer.Option(help="How the kernel to continue from is chosen.")]
 CandidatesOption = Annotated[int, typer.Option(min=1, max=4, help="Kernels to ask for in each reply.")]
+ModelOption = Annotated[str, typer.Option(help="A model that an admin has added. By default the environment's.")]
+RegionsOption = Annotated[int, typer.Option(min=0, max=8, help="Optimize up to this many parts of a model apart.")]
 AgentOption = Annotated[
     Path | None,
     typer.Option(file_okay=False, help="Ask no LLM: put each prompt in this folder, and wait there for its reply."),
@@ -50,6 +52,9 @@ def optimize(
     language: LanguageOption = None,
     recipes: RecipesOption = True,
     start: Annotated[Path | None, typer.Option("--from", help="A kernel file to continue from.")] = None,
+    incumbent: Annotated[
+        Path | None, typer.Option(help="The kernel in production: start from it, and beat it.")
+    ] = None,
     hint: Annotated[str, typer.Option(help="Text for every prompt.")] = "",
     max_tokens: TokensOption = None,
     max_seconds: SecondsOption = None,
@@ -57,26 +62,40 @@ def optimize(
     policy: PolicyOption = Policy.GREEDY,
     candidates: CandidatesOption = 1,
     agent: AgentOption = None,
+    model: ModelOption = "",
+    regions: RegionsOption = 0,
     as_json: shared.JsonOption = False,
 ) -> None:
     """Search for a faster kernel for one task."""
     from kernelhub import hub
 
     source = _read(task, sources.check_task)
-    incumbent = _read(start, sources.check_kernel) if start else None
-    _check_out(out, task)
+    first, production = (_read(file, sources.check_kernel) if file else None for file in (start, incumbent))
+    _check_out(out, task, incumbent)
     _make_folder(agent)
     with hub.opened():
         from apps.optimizer import reports
         from kernelhub import following
 
         search = following.Search(
-            steps, memory, language, recipes, max_tokens, max_seconds, max_cost, policy, candidates, agent
+            steps,
+            memory,
+            language,
+            recipes,
+            max_tokens,
+            max_seconds,
+            max_cost,
+            policy,
+            candidates,
+            agent,
+            model,
+            regions,
         )
         with following.crew(device, search, slots=1) as crew:
             revision = following.store(task, source, precision, mode, gradients)
-            kernel = revision.add_kernel(incumbent) if incumbent else None
-            run = crew.start(revision, incumbent=kernel, hint=hint)
+            if production:
+                revision.set_incumbent(revision.add_kernel(production))
+            run = crew.start(revision, incumbent=revision.add_kernel(first) if first else None, hint=hint)
             while crew.runs:
                 crew.watch()
         report, best = reports.RunReport.of(run), reports.best_source(run)
@@ -107,6 +126,8 @@ def bench(
     policy: PolicyOption = Policy.GREEDY,
     candidates: CandidatesOption = 1,
     agent: AgentOption = None,
+    model: ModelOption = "",
+    regions: RegionsOption = 0,
     jobs: Annotated[
         int | None, typer.Option(min=1, max=32, help="Runs at work at once. By default, as the cores allow.")
     ] = None,
@@ -128,7 +149,18 @@ def bench(
         from kernelhub import benching, following
 
         search = following.Search(
-            steps, memory, language, recipes, max_tokens, max_seconds, max_cost, policy, candidates, agent
+            steps,
+            memory,
+            language,
+            recipes,
+            max_tokens,
+            max_seconds,
+            max_cost,
+            policy,
+            candidates,
+            agent,
+            model,
+            regions,
         )
         with following.crew(device, search, slots=jobs) as crew:
             report = benching.Bench(crew, precision, mode, gradients, fresh, out).run(files)
@@ -148,11 +180,12 @@ def _read(path: Path, check: Callable[[str], None]) -> str:
     return source
 
 
-def _check_out(out: Path | None, task: Path) -> None:
+def _check_out(out: Path | None, *inputs: Path | None) -> None:
     if out and not (out.parent.is_dir() and os.access(out if out.exists() else out.parent, os.W_OK)):
         shared.fail(f"cannot write {out}: its folder does not exist, or you may not write there.")
-    if out and out.exists() and out.samefile(task):
-        shared.fail(f"--out would overwrite the task, {task}.")
+    for file, role in zip(inputs, ("the task", "the incumbent"), strict=True):
+        if out and file and out.exists() and out.samefile(file):
+            shared.fail(f"--out would overwrite {role}, {file}.")
 
 
 def _make_folder(folder: Path | None) -> None:

@@ -57,7 +57,7 @@ class Player:
         self.store(results.store_confirmation, planning.next_to_confirm(self.run), _verdict(outcome))
 
     def call_llm(self):
-        worker = Worker.objects.create(host="here", model=MODEL)
+        worker = Worker.objects.create(host="here", model=self.run.model)
         ticket = worker.claim()
         tasks.advance(ticket.pk, ticket.attempt, "")
         self.run.refresh_from_db()

@@ -142,3 +142,28 @@ def test_nothing_is_distilled_from_an_explained_a_small_or_a_frozen_win(play, sp
     player.write(speedup, named)
     player.confirm(speedup)
     assert player.run.status == Status.FINISHED
+
+
+def test_an_option_that_the_server_refuses_is_left_out_and_named(server, play, settings):
+    settings.LLM_OPTIONS = {"temperature": 0.2, "seed": 1}
+    server.script, player = [failure(400, "Unsupported value: 'temperature' does not support 0.2."), KERNEL], play()
+    player.call_llm()
+    assert [sorted(request)[2:] for request in server.requests] == [["seed", "temperature"], ["seed"]]
+    assert player.run.notes[0].endswith("left out: temperature.")
+
+
+@pytest.mark.parametrize(
+    ("complaint", "sent"),
+    [
+        (
+            "'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead.",
+            "max_completion_tokens",
+        ),
+        ("Invalid max_tokens value, the valid range of max_tokens is [1, 8192]", "max_tokens"),
+    ],
+)
+def test_a_limit_on_the_reply_is_renamed_or_lowered_but_never_dropped(server, settings, complaint, sent):
+    settings.LLM_OPTIONS, server.script = {"max_tokens": 16384}, [failure(400, complaint), "Answer"]
+    assert llm.complete(llm.from_environment(), "Question").dropped == ()
+    limits = {name: server.requests[1][name] for name in llm.REPLY_LIMITS if name in server.requests[1]}
+    assert limits == {sent: 8192 if sent == "max_tokens" else 16384}

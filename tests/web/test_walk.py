@@ -41,6 +41,7 @@ class Rule(NamedTuple):
 
 RULES = {
     "healthz": Rule(get=ANYONE),
+    "metrics": Rule(get=ADMINS),
     "schema": Rule(get=ANYONE),
     "account_login": Rule(get=ANYONE),
     "account_inactive": Rule(get=ANYONE),
@@ -60,6 +61,12 @@ RULES = {
     "team": Rule("team", ADMINS, ADMINS),
     "home": Rule(),
     "workers": Rule(),
+    "models": Rule(),
+    "new_model": Rule("", ADMINS, ADMINS),
+    "model": Rule("model", ADMINS, ADMINS),
+    "remove_model": Rule("model", None, ADMINS),
+    "new_draft": Rule("", ENGINEERS, ENGINEERS),
+    "draft": Rule("draft", {"owner"}),
     "tasks": Rule(),
     "new_task": Rule("", ENGINEERS, ENGINEERS),
     "task": Rule("task", post=ENGINEERS),
@@ -71,6 +78,7 @@ RULES = {
     "kernel": Rule("kernel"),
     "download_kernel": Rule("kernel"),
     "compare": Rule("kernel"),
+    "incumbent": Rule("kernel", None, OWNERS),
     "edit_kernel": Rule("kernel", ENGINEERS, ENGINEERS),
     "evaluation": Rule("evaluation", post=REVIEWERS),
     "reinstate": Rule("evaluation", None, REVIEWERS),
@@ -85,9 +93,20 @@ RULES = {
     "step": Rule("run", post=OWNERS),
     "cancel_run": Rule("run", None, OWNERS),
     "resume_run": Rule("run", None, OWNERS),
+    "export_run": Rule("run", post=ENGINEERS),
+    "download_wheel": Rule("run"),
+    "api:run-export": Rule("run", None, ENGINEERS),
+    "api:run-wheel": Rule("run"),
     "hint_run": Rule("run", None, OWNERS),
     "api:me": Rule(),
     "api:queues": Rule(),
+    "api:attention": Rule(),
+    "api:spending": Rule(),
+    "api:languagemodel-list": Rule("", ADMINS, ADMINS),
+    "api:languagemodel-detail": Rule("model", ADMINS, patch=ADMINS, delete=ADMINS),
+    "api:draft-list": Rule(post=ENGINEERS),
+    "api:draft-detail": Rule("draft", {"owner"}),
+    "api:board-measure-all": Rule("", None, ENGINEERS),
     "api:standings": Rule(),
     "api:task-list": Rule(post=ENGINEERS),
     "api:task-detail": Rule("task", patch=OWNERS),
@@ -102,7 +121,9 @@ RULES = {
     "api:run-answer": Rule("run", None, OWNERS),
     "api:kernel-list": Rule(post=ENGINEERS),
     "api:kernel-detail": Rule("kernel"),
+    "api:kernel-incumbent": Rule("kernel", None, OWNERS, delete=OWNERS),
     "api:kernel-download": Rule("kernel"),
+    "api:kernel-propose": Rule("kernel", None, ENGINEERS),
     "api:evaluation-list": Rule(),
     "api:evaluation-detail": Rule("evaluation"),
     "api:evaluation-disqualify": Rule("evaluation", None, REVIEWERS),
@@ -140,6 +161,7 @@ RULES = {
     "memory:audit": Rule(),
     "memory:annotation": Rule("annotation"),
     "memory:kernel": Rule("kernel"),
+    "memory:winner": Rule("kernel", ENGINEERS, ENGINEERS),
 }
 
 
@@ -186,6 +208,7 @@ def test_the_benchmark_times_every_page_and_list_behind_the_sign_in():
     untimed = {name for name, rule in RULES.items() if rule.get not in (None, ANYONE)}
     untimed -= {resolve(path).view_name for path in paths}
     single = {name for name in untimed if name.endswith("-detail")} | {"api:run-step", "api:kernel-download"}
+    single |= {"model", "draft", "download_wheel", "api:run-wheel"}
     assert untimed - single == {"account_set_password"}  # It only redirects.
 
 
@@ -259,7 +282,7 @@ def test_its_team_still_sees_all_of_a_team_only_task(client, world, teammate):
     world.task.save()
     client.force_login(teammate)
     for url, rule in urls(world):
-        if rule.of in TASK_SCOPED and rule.get:
+        if rule.of in TASK_SCOPED and rule.get and not url.endswith("/wheel/"):  # It has not been exported.
             assert client.get(url).status_code == 200, url
     for url in ("/", "/tasks/", "/runs/", "/leaderboards/", "/leaderboards/by/suite/", "/api/v1/tasks/"):
         assert SECRET in client.get(url).text, url
@@ -286,7 +309,7 @@ def test_no_page_takes_more_queries_as_the_hub_fills(client, world, owner, team)
 @pytest.mark.parametrize("value", ["\0", "9" * 400, "-1", "NaN", "%"])
 def test_no_value_in_a_query_string_breaks_a_page(client, world, owner, value):
     client.force_login(owner)
-    names = "q suite team device precision status kind author page with example task kernel digest cursor limit"
+    names = "q suite team device precision status kind author page with example task kernel draft digest cursor limit"
     for url, rule in urls(world):
         if rule.get and (not rule.of or "compare" in url) and "schema" not in url:
             assert client.get(url, dict.fromkeys(names.split(), value)).status_code < 500, url

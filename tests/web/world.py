@@ -13,7 +13,7 @@ from apps.benchmarks.judge.verdict import KernelTime, ProbeResult
 from apps.benchmarks.models import Device, Evaluation, Task
 from apps.memory.content import Content
 from apps.memory.models import Annotation, Direction, Evidence, Strategy, Transition
-from apps.optimizer.models import Run, Ticket, Worker
+from apps.optimizer.models import Draft, LanguageModel, Run, Ticket, Worker
 from tests.memory.verdicts import GPU, TASK, failed, passed
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -43,6 +43,8 @@ def finished_run(revision, author, direction=None):
     run.steps.create(number=1, kernel=broken, evaluation=rejection, finished_at=now, **said)
     win = measure(fast, 2.1, confirmed=False)
     run.steps.create(number=2, kernel=fast, evaluation=win, gain=0.7, finished_at=now, **said)
+    run.steps.first().plans.create(text=MARKUP, faults=[MARKUP])
+    run.steps.update(idea=MARKUP)
     run.result, run.status, run.phase, run.started_at, run.finished_at = measure(fast, 2), "finished", "done", now, now
     run.save()
     Ticket.objects.filter(run=run).delete()
@@ -107,6 +109,8 @@ def world(owner, team, admin, device, library):
         board=revision.boards.get(),
         device=device,
         worker=Worker.objects.create(host=MARKUP, device=device, local_id="cuda:0"),
+        model=LanguageModel.objects.create(name=MARKUP, base_url="http://127.0.0.1:1", input_price=1, output_price=2),
+        draft=Draft.objects.create(author=owner, description=MARKUP, source=f"# {MARKUP}", error=MARKUP, device=device),
         team=team,
         owner=owner,
         invitation=invitation,

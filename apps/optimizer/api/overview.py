@@ -16,7 +16,14 @@ from apps.memory.models import Evidence, Strategy
 from apps.optimizer.api import serializers
 from apps.optimizer.forms import EvidenceFilter
 from apps.optimizer.models import Worker
-from apps.optimizer.views.overview import GROUPINGS, queues, standings_of, strategy_standings_of
+from apps.optimizer.views.overview import (
+    GROUPINGS,
+    attention_of,
+    measure_outdated,
+    queues,
+    standings_of,
+    strategy_standings_of,
+)
 from apps.optimizer.views.shared import measure_again
 
 
@@ -68,6 +75,13 @@ def queue_list(request: Request) -> Response:
     return Response(serializers.QueueSerializer(queues(), many=True).data)
 
 
+@extend_schema(responses=serializers.AttentionSerializer)
+@api_view()
+def attention(request: Request) -> Response:
+    """What the home page asks the caller to look at."""
+    return Response(serializers.AttentionSerializer(attention_of(request.user)).data)
+
+
 class BoardsFilter(BoardFilter):
     task = filters.NumberFilter("revision__task")
 
@@ -86,6 +100,18 @@ class Boards(Rows):
         """Queue its kernels to be measured again, on the stack that the device runs now."""
         runs = measure_again([self.get_object()], request.user)
         return Response(serializers.RunSerializer(runs, many=True).data, status=201)
+
+    @extend_schema(
+        operation_id="boards_measure_outdated",
+        request=None,
+        responses={201: serializers.QueuedSerializer},
+        filters=True,
+    )
+    @action(["post"], detail=False, url_path="measure", pagination_class=None)
+    def measure_all(self, request: Request) -> Response:
+        """Measure again the boards of an old stack that pass the filters, 200 boards at a time."""
+        runs, left = measure_outdated(self.filter_queryset(self.get_queryset()), request.user)
+        return Response({"runs": [run.pk for run in runs], "boards_left": left}, status=201)
 
 
 class StrategyFilter(filters.FilterSet):

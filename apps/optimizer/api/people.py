@@ -47,6 +47,12 @@ class PersonSerializer(serializers.ModelSerializer):
         return data
 
 
+class TeamBudgetSerializer(TeamSerializer):
+    class Meta:
+        model = Team
+        fields = [*TeamSerializer.Meta.fields, "monthly_budget"]
+
+
 class InvitationSerializer(serializers.ModelSerializer):
     role = Named(Role, required=False, help_text="By default, engineer.")
     teams = Id(queryset=Team.objects.all(), many=True, required=False)
@@ -99,10 +105,10 @@ class Administered(Rows):
 
 
 class Teams(mixins.CreateModelMixin, Administered):
-    """The teams of the organization. Admins add and rename them."""
+    """The teams of the organization. Admins add and rename them, and set their budgets."""
 
     queryset = Team.objects.all()
-    serializer_class = TeamSerializer
+    serializer_class = TeamBudgetSerializer
 
 
 class People(Administered):

@@ -16,9 +16,10 @@ from apps.benchmarks.views.boards import with_task
 from apps.optimizer import exporting, forms
 from apps.optimizer.api import serializers
 from apps.optimizer.api.serializers import RunProgressSerializer
+from apps.optimizer.api.winners import WinningKernels
 from apps.optimizer.models import Kind, Run, RunError
 from apps.optimizer.views import exports
-from apps.optimizer.views.shared import listed, require_control
+from apps.optimizer.views.shared import listed, put_in_production, require_control
 
 
 class RunFilter(forms.RunFilter):
@@ -115,7 +116,7 @@ class KernelFilter(filters.FilterSet):
         fields = ["digest", "language"]
 
 
-class Kernels(Rows):
+class Kernels(WinningKernels):
     """Files that define `ModelNew`."""
 
     queryset = Kernel.objects.defer("source").prefetch_related(with_task(), "author")
@@ -129,6 +130,8 @@ class Kernels(Rows):
         """Submit a kernel. Answers with the run that judges and confirms it."""
         data = self.read(serializers.SubmissionSerializer)
         kernel = data["revision"].add_kernel(data["source"], parent=data["parent"], author=request.user)
+        if data["incumbent"]:
+            put_in_production(request.user, kernel)
         run = Run.objects.submit(kernel, data["device"], author=request.user, idempotency_key=data["idempotency_key"])
         if run.incumbent != kernel:
             raise RunError("That idempotency key was used for another kernel.")

@@ -1,5 +1,6 @@
 from typing import Any
 
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from apps.accounts.models import User
@@ -7,12 +8,12 @@ from apps.benchmarks.api.serializers import EvaluationSerializer, Id, SourceFiel
 from apps.benchmarks.judge import source as sources
 from apps.benchmarks.models import Device, Kernel, Task
 from apps.memory.models import Strategy
-from apps.optimizer.models import Kind, Run, Step, Worker
+from apps.optimizer.models import Kind, Plan, Run, Step, Worker
 from apps.optimizer.views.shared import default_device
 
 RUN_OPTIONS = [
     *("recipes", "writer", "model", "language", "memory_mode", "hint"),
-    *("max_steps", "max_tokens", "max_cost", "max_seconds", "policy", "candidates"),
+    *("max_steps", "max_tokens", "max_cost", "max_seconds", "policy", "candidates", "regions"),
 ]
 
 
@@ -62,6 +63,7 @@ class NewRunSerializer(TargetSerializer, serializers.ModelSerializer):
 class SubmissionSerializer(TargetSerializer):
     source = SourceField(sources.check_kernel)
     parent = Id(queryset=Kernel.objects.all(), default=None, allow_null=True)
+    incumbent = serializers.BooleanField(default=False, help_text="It is in production: the baseline for later runs.")
 
     def validate(self, data: dict[str, Any]) -> dict[str, Any]:
         data = super().validate(data)
@@ -81,19 +83,34 @@ class RunSerializer(serializers.ModelSerializer):
         model = Run
         fields = [
             *("id", "task", "task_name", "revision", "device", "author", "kind", "status", "phase", *RUN_OPTIONS),
+            *("incumbent", "whole"),
             *("baseline", "result", "tokens", "cost", "notes", "error", "created_at", "started_at", "finished_at"),
         ]
+
+
+class WorkloadSerializer(serializers.Serializer):
+    name = serializers.CharField()
+    weight = serializers.FloatField()
+    kernel_ms = serializers.FloatField(source="timing.kernel_ms")
+    speedup = serializers.FloatField()
+    speedup_vs_compile = serializers.FloatField(allow_null=True)
+    speedup_vs_incumbent = serializers.FloatField(allow_null=True)
 
 
 class RunProgressSerializer(RunSerializer):
     queue_position = serializers.IntegerField(allow_null=True)
     lacks_worker = serializers.BooleanField()
     best = EvaluationSerializer(allow_null=True, help_text="The result, or until there is one the best so far.")
+    workloads = serializers.SerializerMethodField(help_text="Of `best`. Empty if the task lists none.")
     awaited_step = serializers.IntegerField(source="awaited_step.number", allow_null=True)
 
     class Meta:
         model = Run
-        fields = [*RunSerializer.Meta.fields, "queue_position", "lacks_worker", "best", "awaited_step"]
+        fields = [*RunSerializer.Meta.fields, "queue_position", "lacks_worker", "best", "workloads", "awaited_step"]
+
+    @extend_schema_field(WorkloadSerializer(many=True))
+    def get_workloads(self, run: Run) -> Any:
+        return WorkloadSerializer(best.report.workloads if (best := run.best) else [], many=True).data
 
 
 class StepSerializer(serializers.ModelSerializer):
@@ -108,14 +125,22 @@ class StepSerializer(serializers.ModelSerializer):
         model = Step
         fields = [
             *("number", "parent", "writer", "status", "direction", "strategy", "kernel", "evaluation"),
-            *("verdict", "speedup", "reason", "gain", "setting", "tokens", "cost", "created_at", "finished_at"),
+            *("verdict", "speedup", "reason", "gain", "idea", "setting", "tokens", "cost", "created_at", "finished_at"),
         ]
 
 
+class PlanSerializer(serializers.ModelSerializer):
+    class Meta:
+        model = Plan
+        fields = ["text", "faults"]
+
+
 class StepTextSerializer(StepSerializer):
+    plans = PlanSerializer(many=True)
+
     class Meta:
         model = Step
-        fields = [*StepSerializer.Meta.fields, "terms", "prompt", "reasoning", "reply"]
+        fields = [*StepSerializer.Meta.fields, "terms", "prompt", "reasoning", "reply", "plans"]
 
 
 class HintSerializer(serializers.Serializer):
@@ -159,6 +184,19 @@ class QueueSerializer(serializers.Serializer):
     device = serializers.IntegerField(source="device.pk", allow_null=True, help_text="Null for an LLM's queue.")
     slots = serializers.IntegerField(help_text="Of the workers that are online.")
     waiting = serializers.IntegerField()
+
+
+class AttentionSerializer(serializers.Serializer):
+    no_worker = serializers.BooleanField(help_text="No device has a worker in service.")
+    awaited = serializers.ListField(child=serializers.IntegerField(), help_text="Your runs that wait for a reply.")
+    failed = serializers.IntegerField(help_text="Your searches that failed in the last seven days.")
+    proposals = serializers.IntegerField(help_text="Those that you could review.")
+    outdated = serializers.IntegerField(help_text="Boards that should be measured again.")
+
+
+class QueuedSerializer(serializers.Serializer):
+    runs = serializers.ListField(child=serializers.IntegerField())
+    boards_left = serializers.IntegerField()
 
 
 class StandingSerializer(serializers.Serializer):

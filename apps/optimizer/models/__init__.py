@@ -1,3 +1,4 @@
+from apps.optimizer.models import parts  # noqa: F401 - It connects a signal.
 from apps.optimizer.models.charges import Charge
 from apps.optimizer.models.drafts import Draft, DraftStatus
 from apps.optimizer.models.providers import LanguageModel

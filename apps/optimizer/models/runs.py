@@ -86,6 +86,8 @@ class RunQuerySet(TaskScoped["Run"]):
         run.language = run.language or languages[0]
         if run.language not in languages:
             raise RunError(f"{device} runs kernels in {', '.join(languages)}, not in {run.language}.")
+        if run.kind == Kind.SEARCH:
+            run.incumbent = run.incumbent or revision.incumbent
         if run.incumbent and run.incumbent.revision_id != revision.pk:
             raise RunError("That kernel belongs to another task.")
         try:
@@ -108,6 +110,10 @@ class RunQuerySet(TaskScoped["Run"]):
     def preflight(self, revision: TaskRevision, device: Device, **options: Any) -> "Run":
         """Queue the reference to be vetted and profiled. The verdict becomes the run's `baseline`."""
         return self.start(revision, device, kind=Kind.PREFLIGHT, **NO_SEARCH, **options)
+
+
+def is_served(ticket: Ticket) -> bool:
+    return any(worker.queue == ticket.queue for worker in Worker.objects.serving().select_related("device"))
 
 
 class Run(models.Model):
@@ -247,9 +253,16 @@ class Run(models.Model):
 
     @property
     def lacks_worker(self) -> bool:
-        ticket = Ticket.objects.filter(run=self).first()
-        workers = Worker.objects.serving().select_related("device")
-        return ticket is not None and all(worker.queue != ticket.queue for worker in workers)
+        ticket = Ticket.objects.waiting().filter(run=self).first()
+        return ticket is not None and not is_served(ticket)
+
+    def history(self) -> list[Step]:
+        """Its steps without their long texts, in one query. Following their parents takes no other."""
+        unread = ("prompt", "reply", "reasoning", "terms", "strategy__meaning", "strategy__strategy__vector")
+        steps = self.steps.select_related("evaluation", "strategy__strategy").defer(*unread).in_bulk()
+        for step in steps.values():
+            step.parent = steps.get(step.parent_id or 0)
+        return sorted(steps.values(), key=lambda step: step.number)
 
     def evaluation_of(self, step: Step | None) -> Evaluation:
         """Of a judged step or, for None, of the reference."""
@@ -279,12 +292,17 @@ class Run(models.Model):
         """Ask for the next piece of work. A device's queue never waits for a writer."""
         step = self.open_step
         writer = step.writer if step and step.status == StepStatus.WRITING else None
-        if writer != Writer.AGENT:
+        if writer != Writer.AGENT and not (self.phase == Phase.REGIONS and self.parts.active().exists()):
             device = None if writer == Writer.LLM or self.phase == Phase.DISTIL else self.device
             async_task(TASK, self.pk, cluster=queue_name(device, self.model, self.lane))
 
     def end(self, status: Status, error: str = "") -> None:
         self.status, self.error, self.finished_at = status, storable(error), timezone.now()
+        if whole := self.whole:
+            self.save()
+            with whole.locked():  # It has waited for its parts with no ticket.
+                if whole.is_active and whole.phase == Phase.REGIONS and not Ticket.objects.filter(run=whole).exists():
+                    whole.enqueue()
 
     def cancel(self) -> None:
         """Stop, and keep what was found. Work that is under way is still stored when it ends."""
@@ -292,6 +310,8 @@ class Run(models.Model):
             if self.is_active:
                 self.end(Status.CANCELLED)
                 Ticket.objects.waiting().filter(run=self).delete()
+        for part in self.parts.active():
+            part.cancel()
 
     def resume(self, *, lane: str = "") -> None:
         """Go on from where a cancelled or failed run stopped. Raises RunError."""
@@ -301,6 +321,8 @@ class Run(models.Model):
             self.status, self.error, self.finished_at, self.lane = Status.QUEUED, "", None, lane
             if self.baseline and self.baseline.speedup is None:
                 self.baseline = None  # The task was refused, perhaps for want of memory or time.
+            for part in self.parts.filter(status=Status.CANCELLED) if self.phase == Phase.REGIONS else ():
+                part.resume(lane=lane)
             Ticket.objects.waiting().filter(run=self).delete()
             if not Ticket.objects.filter(run=self).exists():
                 self.enqueue()

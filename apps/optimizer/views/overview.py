@@ -23,11 +23,12 @@ from apps.benchmarks.models.boards import BoardQuerySet
 from apps.benchmarks.views.boards import visible_board, with_task
 from apps.memory.models import Evidence, Strategy, waiting_for
 from apps.optimizer.forms import EvidenceFilter
-from apps.optimizer.models import Kind, Run, Status, Ticket, Worker
+from apps.optimizer.models import Kind, Run, Status, StepStatus, Ticket, Worker, Writer
 from apps.optimizer.models.queue import queue_name
 from apps.optimizer.views.shared import listed, measure_again, show, unchanged, version
 
 MAX_BOARDS_AT_ONCE = 200
+MAX_AWAITED = 200
 NEWEST_OUTCOMES = 10_000
 
 
@@ -64,9 +65,28 @@ def strategy_standings_of(evidence: QuerySet, user: User) -> list[Mapping[str, o
     )
 
 
+class Attention(NamedTuple):
+    no_worker: bool
+    awaited: list[int]
+    failed: int
+    proposals: int
+    outdated: int
+
+
+def attention_of(user: User) -> Attention:
+    mine = Run.objects.visible_to(user).filter(author=user)
+    awaited = mine.active().filter(steps__writer=Writer.AGENT, steps__status=StepStatus.WRITING)
+    return Attention(
+        no_worker=not Worker.objects.serving().shared().exclude(device=None).exists(),
+        awaited=list(awaited.values_list("pk", flat=True)[:MAX_AWAITED]),
+        failed=mine.filter(status=Status.FAILED, kind=Kind.SEARCH, finished_at__gt=Now() - timedelta(7)).count(),
+        proposals=waiting_for(user) if user.has_role(Role.REVIEWER) else 0,
+        outdated=Board.objects.visible_to(user).held().outdated().count(),
+    )
+
+
 def home(request: Request) -> HttpResponse:
-    mine = Run.objects.visible_to(request.user).filter(author=request.user)
-    runs = list(listed(mine)[:8])
+    runs = list(listed(Run.objects.visible_to(request.user).filter(author=request.user))[:8])
     seen = version([(run.pk, run.status, run.phase) for run in runs])
     if response := unchanged(request, seen):
         return response
@@ -76,12 +96,8 @@ def home(request: Request) -> HttpResponse:
         "seen": seen,
         "live": any(run.is_active for run in runs),
         "records": boards.order_by("-set_at").prefetch_related(with_task(), "device")[:8],
-        "failed": mine.filter(status=Status.FAILED, kind=Kind.SEARCH, finished_at__gt=Now() - timedelta(7)).count(),
-        "awaited": mine.active().filter(ticket=None).first(),
-        "proposals": waiting_for(request.user) if request.user.has_role(Role.REVIEWER) else 0,
-        "outdated": boards.outdated().count(),
-        "no_worker": not Worker.objects.serving().shared().exclude(device=None).exists(),
         "examples": examples(),
+        **attention_of(request.user)._asdict(),
     }
     return render(request, "optimizer/home.html" + "#live" * bool(request.htmx), context)
 
@@ -102,6 +118,13 @@ def queues() -> list[Queue]:
     named: list[tuple[Device | None, str, str]] = [(item, item.name, queue_name(item)) for item in Device.objects.all()]
     named += [(None, model, queue_name(None, model)) for model in models]
     return [Queue(device, name, slots[queue], waiting.get(queue, 0)) for device, name, queue in named]
+
+
+def measure_outdated(boards: BoardQuerySet, author: User) -> tuple[list[Run], int]:
+    """The runs that were queued, and how many outdated boards are left for another call."""
+    pending = Run.objects.active().filter(incumbent=OuterRef("record__kernel"), device=OuterRef("device"))
+    outdated = boards.outdated().exclude(Exists(pending))
+    return measure_again(outdated.order_by("-set_at")[:MAX_BOARDS_AT_ONCE], author), outdated.count()
 
 
 def workers(request: Request) -> HttpResponse:
@@ -151,10 +174,9 @@ def remeasure(request: Request, pk: int) -> HttpResponse:
 @requires(Role.ENGINEER)
 @require_POST
 def remeasure_all(request: Request) -> HttpResponse:
-    pending = Run.objects.active().filter(incumbent=OuterRef("record__kernel"), device=OuterRef("device"))
-    outdated = BoardFilter(request.GET, Board.objects.visible_to(request.user)).qs.outdated().exclude(Exists(pending))
-    runs = measure_again(outdated.order_by("-set_at")[:MAX_BOARDS_AT_ONCE], request.user)
+    boards = BoardFilter(request.GET, Board.objects.visible_to(request.user)).qs
+    runs, left = measure_outdated(boards, request.user)
     messages.success(request, f"Kernels queued: {len(runs)}.")
-    if left := outdated.count():
+    if left:
         messages.warning(request, f"One click takes {MAX_BOARDS_AT_ONCE} boards. Click again for the other {left:,}.")
     return redirect("boards")

@@ -1,7 +1,7 @@
 from typing import Any
 
 from django.contrib import messages
-from django.http import HttpResponse
+from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
@@ -10,9 +10,12 @@ from apps.accounts.paging import page_of
 from apps.benchmarks import text
 from apps.benchmarks.models import Board
 from apps.optimizer.forms import AnswerForm, HintForm, RunFilter
-from apps.optimizer.models import Run, RunError, Status
+from apps.optimizer.models import Phase, Run, RunError, Status, Ticket
+from apps.optimizer.models.runs import ACTIVE, is_served
 from apps.optimizer.views import charts
 from apps.optimizer.views.shared import controls, listed, require_control, unchanged, version, visible_run
+
+LIVE_STATE = ("status", "phase", "tokens", "notes", "hint", "baseline", "steps__status", "steps__confirmation")
 
 
 def runs(request: Request) -> HttpResponse:
@@ -25,13 +28,20 @@ def runs(request: Request) -> HttpResponse:
 
 
 def run(request: Request, pk: int) -> HttpResponse:
-    run = visible_run(request.user, pk)
-    waiting = {"position": run.queue_position, "no_worker": run.lacks_worker} if run.is_active else {}
-    progress = list(run.steps.values_list("status", "confirmation"))
-    seen = version(run.status, run.phase, run.tokens, run.notes, run.hint, run.baseline_id, progress, waiting)
+    """Most requests are polls that find no change, so the state is read from narrow rows first."""
+    rows = Run.objects.visible_to(request.user).filter(pk=pk)
+    if not (state := list(rows.values_list(*LIVE_STATE).order_by("steps__number"))):
+        raise Http404
+    status, phase, *_ = state[0]
+    ticket = Ticket.objects.waiting().filter(run=pk).first() if status in ACTIVE else None
+    waiting = {"position": ticket.position, "no_worker": not is_served(ticket)} if ticket else {}
+    parts = Run.objects.visible_to(request.user).filter(whole=pk)
+    seen = version(state, waiting, phase == Phase.REGIONS and list(parts.values_list("status")))
     if response := unchanged(request, seen):
         return response
+    run = visible_run(request.user, pk)
     context = {**waiting, **_results(run), "seen": seen, "controls": controls(request.user, run), "hint": HintForm()}
+    context["parts"] = listed(parts) if run.regions else []
     return render(request, "optimizer/run.html" + "#live" * bool(request.htmx), context)
 
 

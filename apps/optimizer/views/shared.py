@@ -11,7 +11,7 @@ from django.shortcuts import get_object_or_404, redirect
 
 from apps.accounts.access import Request
 from apps.accounts.models import Role, User
-from apps.benchmarks.models import Board, Device, Evaluation
+from apps.benchmarks.models import Board, Device, Evaluation, Kernel
 from apps.benchmarks.views.boards import with_task
 from apps.optimizer.models import Kind, Run, Worker
 
@@ -44,6 +44,12 @@ def require_control(user: User, run: Run) -> Run:
     if not controls(user, run):
         raise PermissionDenied("Only whoever started a run, the task's engineers and admins may steer it.")
     return run
+
+
+def put_in_production(user: User, kernel: Kernel) -> None:
+    if not kernel.revision.task.managed_by(user):
+        raise PermissionDenied("Only the task's engineers may name its incumbent.")
+    kernel.revision.set_incumbent(kernel)
 
 
 def show(runs: list[Run]) -> HttpResponseRedirect:

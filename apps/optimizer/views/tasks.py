@@ -1,4 +1,7 @@
+from typing import Any
+
 from django.db import transaction
+from django.db.models import QuerySet
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
@@ -14,7 +17,7 @@ from apps.memory import retrieval
 from apps.memory.models import Evidence
 from apps.memory.situation import Situation
 from apps.optimizer.forms import KernelForm, RunForm
-from apps.optimizer.models import Kind, Run, RunError
+from apps.optimizer.models import Draft, Kind, Run, RunError
 from apps.optimizer.views.shared import listed, show, unchanged, version
 
 
@@ -27,6 +30,8 @@ def visible_revision(user: User, pk: int, number: int | None) -> TaskRevision:
 def new_task(request: Request) -> HttpResponse:
     chosen = request.GET.get("example", "")
     initial = {"source": example.source} if (example := examples().get(chosen)) else {}
+    if draft := _chosen(request, "draft", Draft.objects.visible_to(request.user)):
+        initial = {"source": draft.source}
     form = NewTasksForm(submitted(request), request.FILES or None, user=request.user, initial=initial)
     run_form, preflight = RunForm(submitted(request)), "preflight" in request.POST
     if form.is_valid() and run_form.is_valid():
@@ -37,6 +42,13 @@ def new_task(request: Request) -> HttpResponse:
             run_form.add_error(None, str(error))
     context = {"form": form, "run_form": run_form, "examples": examples(), "chosen": chosen}
     return render(request, "optimizer/new_task.html", context)
+
+
+def _chosen(request: Request, name: str, rows: QuerySet) -> Any:
+    """The row whose key the query string holds under this name, if it holds one."""
+    if not (key := request.GET.get(name)):
+        return None
+    return get_object_or_404(rows, pk=int(key) if key.isdecimal() and len(key) < 20 else 0)
 
 
 def _show(runs: list[Run]) -> HttpResponse:
@@ -52,12 +64,12 @@ def task(request: Request, pk: int, number: int | None = None) -> HttpResponse:
     seen = version([(run.pk, run.status, run.phase) for run in runs])
     if response := unchanged(request, seen):
         return response
-    run_form = RunForm(submitted(request))
+    run_form, start = RunForm(submitted(request)), _chosen(request, "from", revision.kernels.all())
     if run_form.is_bound:
         require(request.user, Role.ENGINEER)
     if run_form.is_valid():
         try:
-            return _show(run_form.start([revision], request.user, preflight="preflight" in request.POST))
+            return _show(run_form.start([revision], request.user, preflight="preflight" in request.POST, start=start))
         except RunError as error:
             run_form.add_error(None, str(error))
     vetted = revision.evaluations.filter(kernel=None).select_related("device").order_by("id").last()
@@ -73,6 +85,7 @@ def task(request: Request, pk: int, number: int | None = None) -> HttpResponse:
         "similar": _similar(request.user, vetted) if vetted and vetted.speedup else [],
         "boards": revision.boards.held().select_related("device"),
         "run_form": run_form,
+        "start": start,
     }
     return render(request, "optimizer/task.html" + "#live" * bool(request.htmx), context)
 
@@ -104,4 +117,5 @@ def _write_kernel(request: Request, revision: TaskRevision, parent: Kernel | Non
     form = KernelForm(submitted(request), initial={"source": start})
     if form.is_valid():
         return show(form.submit(revision, parent, request.user))
-    return render(request, "optimizer/write_kernel.html", {"form": form, "revision": revision, "parent": parent})
+    context = {"form": form, "revision": revision, "parent": parent, "manages": revision.task.managed_by(request.user)}
+    return render(request, "optimizer/write_kernel.html", context)
