@@ -113,7 +113,9 @@ def test_gradients_are_checked_and_timed_on_every_workload(judge):
         mine = kernel("return Square.apply(x, self.gain)", init=GAIN, top=SQUARE.format(rows=rows))
         return judge.evaluate(Job(sized_task("return x * x * self.gain", init=GAIN), mine, gradients=True))
 
-    assert [item.timing.kernel_ms > 12 for item in judged(64).workloads] == [True, True]
+    right = judged(64)
+    assert [item.timing.kernel_ms > 12 for item in right.workloads] == [True, True]
+    assert (right.profile.own_share, "sum" in [item.name for item in right.profile.kernels]) == (0, True)
     assert "At rows=64: On the task's inputs, output['gradients']['gain'] is wrong" in judged(63).reason
 
 

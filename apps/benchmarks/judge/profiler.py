@@ -98,6 +98,13 @@ def _spills() -> dict[str, int]:
     return found
 
 
+def _is_operator(event: dict[str, Any]) -> bool:
+    """Autograd's own frames would hide the operators inside them."""
+    name = event["name"]
+    is_frame = "autograd::" in name or ("::" not in name and "Sequence number" in event.get("args", {}))
+    return event.get("cat") in ("cpu_op", "user_annotation") and not is_frame
+
+
 def _on_cpu(run: Run, text: str) -> list[KernelTime]:
     call = library.Function.__call__
 
@@ -113,7 +120,7 @@ def _on_cpu(run: Run, text: str) -> list[KernelTime]:
         total_ms = (time.perf_counter() - start) * 1e3
     found, end = [], 0.0
     for event in _events(recording):
-        if event.get("cat") in ("cpu_op", "user_annotation") and event["ts"] >= end:  # Outermost operators only.
+        if _is_operator(event) and event["ts"] >= end:  # Outermost ones only.
             end, (space, _, name) = event["ts"] + event["dur"], event["name"].rpartition("::")
             found.append(KernelTime(name[:160], event["dur"] / 1e3, 1, own=space not in ("aten", "mkldnn", "")))
     if source.language(text) == Language.EXTENSION and not any(item.own for item in found):
