@@ -2,7 +2,7 @@
 
 import typer
 
-from kernelhub.commands import backup, doctor, draft, judge, memory, remote, search, serve, trajectories
+from kernelhub.commands import backup, doctor, draft, export, judge, memory, remote, search, serve, trajectories
 
 app = typer.Typer(
     help="Turn PyTorch modules into judged, faster kernels.",
@@ -16,6 +16,7 @@ app.command()(serve.up)
 app.command()(search.optimize)
 app.command()(search.bench)
 app.command()(judge.judge)
+app.command()(export.export)
 app.command()(draft.draft)
 app.command()(serve.worker)
 app.command()(doctor.doctor)
