@@ -112,13 +112,12 @@ def _between(program: Program, line: ranges.Line, sizes: range, choice: Choice) 
         return Variant.calling(choice, replace(line.greatest, span=Span(sizes, 0)), line.dims)
     # torch.compile would stall the first call at each new size.
     recipes = [recipe for recipe in choice if _rank(recipe)[0] != Stage.COMPILE]
-    probes = [_like(program, probe) for probe in line.probes(sizes)] if recipes else []
-    if not probes:
-        return None
-    if variant := _general(probes, recipes):
-        return variant
+    probes, variant = [], None
+    for found in line.probes(sizes) if recipes else ():
+        if variant := _general(probes := [_like(program, probe) for probe in found], recipes):
+            return variant
     kept: list[Recipe] = []
-    for recipe in recipes:
+    for recipe in recipes if probes else ():
         if more := _general(probes, [*kept, recipe]):
             kept, variant = [*kept, recipe], more
     return variant

@@ -21,7 +21,7 @@ from apps.memory.recipes.tracing import Dims, Tracer
 
 MAX_RANGES = 8
 NODES = ("inputs", "result", "effects")
-PROBES, LEAST_PROBE = 3, 64
+PROBES, LEAST_PROBE, TRIES = 3, 64, 3
 NUMBER = re.compile(r"((?<![\w.])(?<!\de[-+])\d+(?![\w.]))")
 # Where C++ wants a constant: an array's length, a template's argument, an attribute or a pragma.
 FIXED = re.compile(
@@ -66,11 +66,14 @@ class Line:
         whole = self.tracer.general(self.workloads[top], self.dims, max(min(self.workloads), 2), top)
         return whole or self.tracer.general(self.workloads[high], self.dims, sizes.start, high)
 
-    def probes(self, sizes: range) -> list[Program]:
-        make = self.maker(sizes)
+    def probes(self, sizes: range) -> Iterator[list[Program]]:
+        """Sets of programs to try in turn, since one set may lie on both sides of a threshold of the generator's."""
+        if not (make := self.maker(sizes)):
+            return
         fixed = {size for node in self.greatest.nodes for size in shape_of(node) if size}
         primes = (prime for prime in _primes(max(sizes.stop, LEAST_PROBE)) if all(size % prime for size in fixed))
-        return [make(Span(sizes, prime)) for prime in itertools.islice(primes, PROBES)] if make else []
+        for _ in range(TRIES):
+            yield [make(Span(sizes, prime)) for prime in itertools.islice(primes, PROBES)]
 
 
 def lines(tracer: Tracer) -> list[Line]:
