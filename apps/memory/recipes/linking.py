@@ -21,6 +21,7 @@ from apps.memory.recipes.schedule import Schedule
 from apps.memory.recipes.targets.cpp import Cpp
 from apps.memory.recipes.targets.cuda import Cuda
 from apps.memory.recipes.tracing import Dims
+from apps.memory.recipes.training import TrainingPrinter
 
 MAX_WRAPPED = 32  # Kinds of call. Later sizes between the workloads get no CUDA graph.
 REFERENCE = re.compile(r"(?<![\w.])(?:kernels|w)\.\w+")
@@ -41,8 +42,12 @@ class Variant:
         made_for = general_text(described, programs) if first.span else described[0]
         if not first.specialized:
             return Variant(first, made_for, None)
-        lowered = [lower(program) for program in (per_call(programs) if first.span else programs)]
-        drafts = [CallPrinter(program, Schedule(program, _target(program))).draft() for program in lowered]
+        lowered = per_call(programs) if first.span else list(programs)
+        if first.job.gradients:
+            drafts = [TrainingPrinter(program, _target(program)).draft() for program in lowered]
+        else:
+            lowered = [lower(program) for program in lowered]
+            drafts = [CallPrinter(program, Schedule(program, _target(program))).draft() for program in lowered]
         return Variant(lowered[0], made_for, general_draft(lowered, drafts) if first.span else drafts[0])
 
     @staticmethod
@@ -123,8 +128,8 @@ class Linker:
         return Template(Path(__file__).with_name("harness.txt").read_text().rstrip()).substitute(
             other_mode="not self.training" if job.mode == Mode.TRAIN else "self.training",
             autograd="" if job.gradients else " or (torch.is_grad_enabled() and self.needs_autograd(inputs))",
-            tables=f"(module._modules, module._parameters{'' if keeps_state else ', module._buffers'})",
-            watched=watched if self.functions else "()",
+            tables="[module._parameters]" if keeps_state else "[module._parameters, module._buffers]",
+            watched=watched if self.functions and not job.gradients else "()",
             device=f'"{torch.device(job.device).type}"',
             wrapped=MAX_WRAPPED,
         )
