@@ -220,8 +220,6 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as home:
         os.environ |= server.environment | {"KERNELHUB_HOME": home, "NO_PROXY": "127.0.0.1"}
         os.environ.pop("DATABASE_URL", None)
-        import openai  # noqa: F401  # Once, before the workers are forked.
-
         with hub.opened():
             passed = contend(options, server, writer)
     print(f"{time.monotonic() - began:.0f} s in all")

@@ -66,7 +66,9 @@ class Chaos:
 
     def __init__(self, stack: ExitStack, home: Path, server: LlmServer, chance: random.Random) -> None:
         environment = server.environment | {"KERNELHUB_LLM_TIMEOUT": str(LLM_TIMEOUT)}
-        self.start = lambda *arguments: stack.enter_context(Command(home, *arguments, environment=environment))
+        self.start = lambda *arguments: stack.enter_context(
+            Command(home, *arguments, environment=environment, quiet=True)
+        )
         self.home, self.port, self.chance = home, server.server_port, chance
         self.hosts = [self.start("up", "--port", 0), self.start("worker")]
         self.kills: Counter[str] = Counter()

@@ -3,6 +3,7 @@
 from itertools import cycle
 
 from django.conf import settings
+from django.core.management.color import no_style
 from django.db import connection, models, transaction
 from django.db.models import Max
 from django.utils import timezone
@@ -49,6 +50,8 @@ def generate(tasks: int) -> None:
         for model in COPIED:
             cursor.execute(_copy(model, strides, tasks - 1))
         cursor.execute("SET session_replication_role = DEFAULT")
+        for statement in connection.ops.sequence_reset_sql(no_style(), COPIED):
+            cursor.execute(statement)
         _curate(people)
         cursor.execute("VACUUM ANALYZE")
 

@@ -1,5 +1,6 @@
 """One django-q cluster, run in a process that the supervisor forked."""
 
+import importlib
 import multiprocessing
 import os
 import uuid
@@ -21,6 +22,8 @@ class Cluster(Sentinel):
 
 
 def serve(worker: Worker) -> None:
+    if worker.model:
+        importlib.import_module("openai.resources.chat")  # Once, or the first call of each slot would take a second.
     post_execute.connect(_retry_failure)
     events = multiprocessing.Event(), multiprocessing.Event()
     cluster = Cluster(*events, uuid.uuid4(), LeasingBroker(worker.queue, worker), start=False)

@@ -26,7 +26,7 @@ def judge() -> WatchfulJudge:
 
 
 def advance(ticket_id: int, attempt: int, device_id: str) -> None:
-    ticket = Ticket.objects.filter(pk=ticket_id, attempt=attempt).select_related("run").first()
+    ticket = Ticket.objects.filter(pk=ticket_id, attempt=attempt).select_related("run__revision").first()
     if ticket is None:
         return
     try:

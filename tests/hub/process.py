@@ -42,7 +42,8 @@ def kill_database(home):
 
 
 class Command:
-    def __init__(self, home, *arguments, environment=None):
+    def __init__(self, home, *arguments, environment=None, quiet=False):
+        self._quiet = quiet
         inherited = {name: value for name, value in os.environ.items() if name != "DATABASE_URL"}
         self._folder = tempfile.TemporaryDirectory()
         self._out, self._err = (Path(self._folder.name, name) for name in ("out", "err"))
@@ -62,7 +63,8 @@ class Command:
 
     def __exit__(self, *exception):
         self.interrupt()
-        print(self.stdout, self.stderr)  # pytest shows this if the test fails.
+        if exception[0] or not self._quiet:
+            print(self.stdout, self.stderr, file=sys.stderr)  # pytest shows this if the test fails.
         self._folder.cleanup()
 
     @property
@@ -107,8 +109,8 @@ def run(home, *arguments, environment=None):
 
 
 @contextmanager
-def hub(home, *arguments, environment=None):
+def hub(home, *arguments, **options):
     """`kernelhub up` on a free port. The command gets `url`; `expect(r"http\\S+/join/\\S+")` finds the admin's link."""
-    with Command(home, "up", "--port", 0, *arguments, environment=environment) as command:
+    with Command(home, "up", "--port", 0, *arguments, **options) as command:
         command.url = command.expect(r"running at (http\S+)/")[1]
         yield command

@@ -4,6 +4,7 @@ from datetime import timedelta
 from typing import Self
 
 from django.db import connection, models, transaction
+from django.db.models.expressions import RawSQL
 from django.db.models.functions import Now
 
 from apps.benchmarks.models import Device
@@ -13,6 +14,11 @@ LEASE = timedelta(seconds=30)
 RETRY_DELAY = timedelta(seconds=1)
 CHECKUP_DELAY = timedelta(seconds=15)
 CHANNEL = "kernelhub_queue"
+EARLIER_RUNS = """
+    SELECT count(*) FROM optimizer_run run, optimizer_run other, optimizer_ticket ticket
+    WHERE run.id = %s AND ticket.queue = %s AND other.id = ticket.run_id
+        AND other.id < run.id AND other.author_id IS NOT DISTINCT FROM run.author_id
+"""
 
 
 def queue_name(device: Device | None, model: str = "", lane: str = "") -> str:
@@ -106,10 +112,7 @@ class TicketQuerySet(models.QuerySet["Ticket"]):
 
     def issue(self, run_id: int, queue: str) -> "Ticket":
         """Queue a run behind those whose authors have fewer runs in that queue. The command line is one author."""
-        ticket = self.create(run_id=run_id, queue=queue)
-        assert ticket.run
-        ticket.rank = self.filter(queue=queue, run__author=ticket.run.author_id, run__lt=run_id).count()
-        ticket.save(update_fields=["rank"])
+        ticket = self.create(run_id=run_id, queue=queue, rank=RawSQL(EARLIER_RUNS, [run_id, queue]))
         wake_workers()
         return ticket
 
