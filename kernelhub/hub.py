@@ -10,6 +10,7 @@ from kernelhub.commands.shared import BAD_INPUT, FAILED, fail
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 SETUP_LOCK = 0x4B48_0001
+OLDEST_PGVECTOR = [0, 8]
 
 
 @contextmanager
@@ -35,6 +36,7 @@ def opened(*, prepared: bool = True) -> Iterator[None]:
         stack.callback(connections.close_all)
         try:
             if prepared:
+                require_pgvector()
                 prepare_database()
             yield
         except DatabaseError as error:
@@ -44,6 +46,16 @@ def opened(*, prepared: bool = True) -> Iterator[None]:
 def is_embedded() -> bool:
     address = paths.home() / "postgres" / "url"
     return address.exists() and address.read_text() == os.environ["DATABASE_URL"]
+
+
+def require_pgvector() -> None:
+    from django.db import connection
+
+    with connection.cursor() as cursor:
+        query = "SELECT coalesce(installed_version, default_version) FROM pg_available_extensions WHERE name = 'vector'"
+        (version,) = cursor.execute(query).fetchone() or ("",)
+    if [int(part) for part in version.split(".")[:2] if part] < OLDEST_PGVECTOR:
+        fail(f"the database needs pgvector {'.'.join(map(str, OLDEST_PGVECTOR))}, and has {version or 'none'}.", FAILED)
 
 
 def prepare_database() -> None:

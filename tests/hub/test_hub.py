@@ -11,10 +11,12 @@ from urllib.request import urlopen
 import psutil
 import psycopg
 import pytest
+import typer
 from django.db import connection
 
 from apps.benchmarks.models import Task
 from apps.optimizer.models import Run, Status, Worker
+from kernelhub import hub as opening
 from kernelhub.supervisor import is_alive
 from tests.hub import cast
 from tests.hub.process import Command, hub, kill_database, processes_of, run, until
@@ -94,6 +96,14 @@ def test_a_database_that_is_down_is_reported_without_its_password(tmp_path):
     assert done.returncode == 1
     assert done.stderr.startswith("Error: the database failed")
     assert "hunter2" not in done.stderr
+
+
+def test_too_old_a_pgvector_is_named(db, monkeypatch, capsys):
+    opening.require_pgvector()
+    monkeypatch.setattr(opening, "OLDEST_PGVECTOR", [0, 100])
+    with pytest.raises(typer.Exit):
+        opening.require_pgvector()
+    assert "needs pgvector 0.100, and has 0." in capsys.readouterr().err
 
 
 def test_help_imports_nothing_heavy():
