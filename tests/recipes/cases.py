@@ -9,6 +9,8 @@ SPLIT, HALF, LAST = "three_product_split", "guarded_half_convolution", "channels
 DIRECT, DEPTHWISE, SCAN = "direct_convolution", "windowed_depthwise", "generated_scan_kernel"
 FOLD, AVERAGE, RECURRENCE = "fold_affine_into_weights", "reduce_before_linear_map", "cluster_recurrence"
 
+PATCHES = "convolve_on_warpgroups"
+
 
 class Case(NamedTuple):
     task: str
@@ -124,6 +126,26 @@ ANYWHERE = {
         ),
         ["call_fused_attention"],
     ),
+    "attention with shared heads": Case(
+        task(
+            "y, z = y.repeat_interleave(2, 0), z.repeat_interleave(2, 0); "
+            "m = ~torch.ones(9, 9, device=x.device).tril(1).bool(); s = x @ y.mT / 4; "
+            "s.masked_fill(m, -torch.inf).softmax(-1) @ z + (x @ y.mT / 4).softmax(-1) @ z",
+            *[f"torch.randn({heads}, 9, 16).bfloat16().clamp(-1, 1)" for heads in (4, 2, 2)],
+        ),
+        ["call_fused_attention"],
+        tolerance=2e-2,
+    ),
+    "layers side by side": Case(
+        task(
+            "F.silu(self.a(x)) * self.b(x), self.c(x)",
+            (2, 3, 24),
+            a="nn.Linear(24, 16)",
+            b="nn.Linear(24, 16, False)",
+            c="nn.Linear(24, 8)",
+        ),
+        ["join_sibling_layers", CHAIN],
+    ),
     "constants": Case(
         task("x @ self.w.exp(), self.w * torch.tensor(2.0)", (3, 4), w="nn.Parameter(torch.randn(4, 5))"),
         ["precompute_from_weights"],
@@ -132,7 +154,7 @@ ANYWHERE = {
 }
 
 CUDA_ONLY = {
-    "split linear layer": Case(task("self.l(x).tanh()", (3, 5, 110), l="nn.Linear(110, 91)"), [SPLIT]),
+    "split linear layer": Case(task("self.l(x).relu()", (3, 5, 110), l="nn.Linear(110, 91)"), [SPLIT]),
     "split layer of many rows": Case(task("self.l(x.T)", (20, 170), l="nn.Linear(20, 9)"), [SPLIT], tolerance=4e-5),
     "split product of transposes": Case(task("x.T @ y.T", (8301, 13), (5, 8301)), [SPLIT], tolerance=4e-5),
     "split einsum": Case(
@@ -148,7 +170,7 @@ CUDA_ONLY = {
     ),
     "half convolutions in a row": Case(
         task(
-            "self.b(F.max_pool1d(self.a(x), 2)).softmax(1)",
+            "F.normalize(self.b(F.max_pool1d(self.a(x), 2)))",
             (3, 32, 77),
             a="nn.Conv1d(32, 32, 3, groups=2)",
             b="nn.Conv1d(32, 24, 1)",
@@ -193,6 +215,31 @@ CUDA_ONLY = {
         ),
         [DIRECT],
         2,
+    ),
+    "patches of a padded image": Case(
+        task(
+            "self.c(x.abs()).relu() + y", (2, 19, 9, 37), (1, 70, 9, 1), c="nn.Conv2d(19, 70, (3, 2), padding=(1, 2))"
+        ),
+        [PATCHES],
+        1,
+        8e-3,
+    ),
+    "precise patches with a stride": Case(
+        task("self.c(x)", (1, 6, 13, 31), c="nn.Conv2d(6, 10, (3, 4), (2, 1), 1, (1, 2), 2)"), [PATCHES], 1
+    ),
+    "patches of a first layer": Case(
+        task("self.c(x)", (2, 3, 23, 18), c="nn.Conv2d(3, 8, (7, 4), (4, 3), 2)"), [PATCHES], 1, 8e-3
+    ),
+    "precise patches of a transposed volume": Case(
+        task("self.c(x)", (1, 4, 5, 3, 6), c="nn.ConvTranspose3d(4, 6, 3, 2, 1, (1, 0, 1), 2, dilation=(1, 2, 1))"),
+        [PATCHES],
+        1,
+    ),
+    "patches of a sparse transposed line": Case(
+        task("self.c(x)", (2, 16, 70), c="nn.ConvTranspose1d(16, 9, 3, 5, 1, dilation=2, bias=False)"),
+        [PATCHES],
+        1,
+        8e-3,
     ),
     "lstm": Case(
         task("self.r(x, (y, z))", (3, 4, 5), (2, 3, 32), (2, 3, 32), r="nn.LSTM(5, 32, 2, batch_first=True)"),

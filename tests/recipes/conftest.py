@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from apps.memory.recipes import engine, linear_maps
+from apps.memory.recipes import engine, linear_maps, warpgroups
 from kernelhub import runtime
 from tests.recipes import emulation
 from tests.recipes.support import SHIPPED, deep_or_strided
@@ -16,6 +16,7 @@ def build_cache(tmp_path_factory, monkeypatch):
 def any_size(monkeypatch):
     """Recipes that wait for large tensors take small ones."""
     monkeypatch.setattr(engine._module(SHIPPED["three_product_split"]), "worthwhile", lambda *sizes: True)
+    monkeypatch.setattr(warpgroups, "worthwhile", lambda *sizes: True)
     monkeypatch.setattr(engine._module(SHIPPED["guarded_half_convolution"]), "LEAST_FLOPS", 0)
 
 

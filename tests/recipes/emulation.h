@@ -6,6 +6,7 @@
 #define __device__
 #define __forceinline__ inline
 #define __shared__ static
+#define __constant__ const
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __cluster_dims__(...)
 #define __launch_bounds__(...)
@@ -36,6 +37,22 @@ inline float shuffle(float value, int lane) {
 }
 inline float __shfl_xor_sync(unsigned, float value, int apart) { return shuffle(value, running % 32 ^ apart); }
 inline float __shfl_up_sync(unsigned, float value, int apart) { return shuffle(value, running % 32 - apart); }
+
+inline void __syncwarp() { __syncthreads(); }
+
+// wgmma's m64n64k16, with its first operand in registers and its second unswizzled.
+inline void multiply(float (&d)[32], const uint32_t (&a)[4], const void* b, uint32_t place) {
+  static _Float16 fragments[128][8];
+  __builtin_memcpy(fragments[running], a, 16);
+  __syncthreads();
+  for (int i = 0; i < 32; ++i)
+    for (int k = 0; k < 16; ++k) {
+      const int column = i / 4 * 8 + running % 4 * 2 + i % 2, item = place % 65536 + k / 8 * (place >> 16) + column;
+      const float weight = fragments[running / 4 * 4 + k % 8 / 2][k / 8 * 4 + i / 2 % 2 * 2 + k % 2];
+      d[i] += weight * float(((const _Float16*)b)[item * 8 + k % 8]);
+    }
+  __syncthreads();
+}
 
 static void start() {
   entry(closure);

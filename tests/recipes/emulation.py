@@ -14,6 +14,10 @@ ASSEMBLY = {
     r"uint32_t address = __cvta.*\n.*\n.*": "place[(block - int(blockIdx.x % 8)) * CLUSTER_FLOATS] = value;",
     r'asm volatile\("barrier.cluster.arrive.*\);': "",
     r'asm volatile\("barrier.cluster.wait.*\);': "__syncthreads();",
+    r'asm volatile\("cp.async.ca.*': "__builtin_memcpy(to, from, 16);",
+    r'asm volatile\("(cp|fence|wgmma|").*\);': ";",
+    r"(?s)const uint64_t descriptor.*?descriptor\)\);": "multiply(d, a.at, b, place);",
+    r"extern __shared__ (.*) patch\[\]": r"static \1 patch[1 << 14]",
     r"__shared__ __align__\(16\) float hidden\[.*": "float* hidden = cluster_memory[blockIdx.x % 8];",
 }
 # A misaligned vector access, which a GPU refuses, stops the process here too.
@@ -38,6 +42,6 @@ def cuda(source, flags=()):
     def launcher(name):
         body = source[source.index(f" {name}(") :].partition("\n}\n")[0]
         meets = bool(re.search(r"sync|across<", body))
-        return lambda *arguments, grid, block: getattr(library, name)(*arguments, grid, block, meets)
+        return lambda *arguments, grid, block, shared=0: getattr(library, name)(*arguments, grid, block, meets)
 
     return SimpleNamespace(**{kernel.name: launcher(kernel.name) for kernel in signatures})

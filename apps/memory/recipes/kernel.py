@@ -86,6 +86,8 @@ class Kernel:
         self.pieces: list[str | Scope] = []  # A template's lines, with its scopes among them.
         self.largest = 0  # Of the indices.
         self.attributes = ""
+        self.shared = 0  # Bytes of dynamic shared memory.
+        self.at_once = 0  # Blocks that must fit on a processor, if that matters.
         self.launch: tuple[int, int] | None = None  # A template's blocks, and threads in each.
 
     def fill(self, first: Sequence[tuple[Node, Position]] = ()) -> Self:

@@ -89,7 +89,7 @@ def last_channels(program: Program, conv: Node, x: Node, weight: Node) -> Node:
     """The convolution of these operands without its bias, with channels last in all three."""
     geometry = [conv[name] for name in GEOMETRY]
     if program.on_gpu and 1 < conv["groups"] <= 8 and x.shape[1] >= 8 * conv["groups"] and _spare_compute(conv):
-        weight, geometry[-1] = _ungrouped(weight, conv["groups"]), 1
+        weight, geometry[-1] = ungrouped(weight, conv["groups"]), 1
     shape, layout = conv.shape, channels_last(max(conv.rank, 4))
     if conv.rank == 3:  # PyTorch has no such layout for one dimension.
         x, weight = (reshape(node, [*node.shape[:2], 1, node.shape[2]]) for node in (x, weight))
@@ -106,7 +106,7 @@ def _spare_compute(conv: Node) -> bool:
     return flops(conv) * conv["groups"] < FLOPS_PER_ELEMENT * (conv.numel + conv.source.numel)
 
 
-def _ungrouped(weight: Node, groups: int) -> Node:
+def ungrouped(weight: Node, groups: int) -> Node:
     """With zeros between the groups. cuDNN would copy each group's channels out and back."""
     size = weight.shape[0] // groups
     pieces = [aten.slice(weight, 0, group * size, (group + 1) * size) for group in range(groups)]

@@ -17,7 +17,7 @@ from apps.memory.recipes.schedule import Same, Schedule, Step
 
 RESERVED = (
     *("torch", "aten", "kernels", "w", "model", "device", "types", "operator", "float", "size", "kernelhub"),
-    *("dtype", "grid", "block", "memory_format"),
+    *("dtype", "grid", "block", "shared", "memory_format"),
 )
 # These take the same arguments as their operators, and cost the host less.
 DIRECT = {name: f"torch.{name}" for name in ("matmul", "mm", "bmm", "addmm")} | {
@@ -164,7 +164,8 @@ class CallPrinter(Printer):
         fresh = {node: layout for node, (_, layout) in step.writes.items() if node not in self.names}
         tensors = [*map(self._readable, step.reads), *map(self.name, step.writes)]
         made = [f"{self.name(node)} = {_allocation(node, layout)}" for node, layout in fresh.items()]
-        return [*made, f"kernels.{self._define(step)}({', '.join([*tensors, *self._launch(step)])})"]
+        launch = [*self._launch(step), *[f"shared={step.shared}"] * bool(step.shared)]
+        return [*made, f"kernels.{self._define(step)}({', '.join([*tensors, *launch])})"]
 
     def _launch(self, kernel: Kernel) -> list[str]:
         blocks, threads = kernel.target.launch(kernel)

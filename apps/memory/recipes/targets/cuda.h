@@ -88,3 +88,45 @@ INLINE void cluster_store(float* place, int block, float value) {
 INLINE void cluster_arrive() { asm volatile("barrier.cluster.arrive;" : : : "memory"); }
 
 INLINE void cluster_wait() { asm volatile("barrier.cluster.wait;" : : : "memory"); }
+
+// 16 bytes from global to shared memory, in the background.
+INLINE void copy_soon(void* to, const void* from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" : : "r"(uint32_t(__cvta_generic_to_shared(to))), "l"(from) : "memory");
+}
+
+INLINE void copies_commit() { asm volatile("cp.async.commit_group;" : : : "memory"); }
+
+template <int LEFT> INLINE void copies_wait() { asm volatile("cp.async.wait_group %0;" : : "n"(LEFT) : "memory"); }
+
+// What this thread wrote to shared memory becomes visible to the tensor cores, after the next barrier.
+INLINE void warpgroup_publish() { asm volatile("fence.proxy.async.shared::cta;" : : : "memory"); }
+
+// Keeps the compiler from moving a use of the sums across this point.
+template <int N> INLINE void pin(float (&sums)[N][32]) {
+#pragma unroll
+  for (int i = 0; i < N * 32; ++i) asm volatile("" : "+f"(sums[i / 32][i % 32]) : : "memory");
+}
+
+template <int N> INLINE void warpgroup_begin(float (&sums)[N][32]) {
+  pin(sums);
+  asm volatile("wgmma.fence.sync.aligned;" : : : "memory");
+}
+
+template <int N> INLINE void warpgroup_end(float (&sums)[N][32]) {
+  asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" : : : "memory");
+  pin(sums);
+}
+
+// d[64, 64] += a[64, 16] * b[16, 64] in float16. The halves of `place` locate b's two sets of 8 rows, in 16 bytes.
+INLINE void warpgroup_multiply(float (&d)[32], const Pack<uint32_t, 4>& a, const void* b, uint32_t place) {
+  const uint64_t descriptor = uint64_t(8) << 32 | (uint32_t(__cvta_generic_to_shared(b)) % (1 << 18) / 16 + place);
+  asm volatile(
+      "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, "
+      "%13, %14, %15, %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, "
+      "{%32, %33, %34, %35}, %36, 1, 1, 1, 0;"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7]),
+        "+f"(d[8]), "+f"(d[9]), "+f"(d[10]), "+f"(d[11]), "+f"(d[12]), "+f"(d[13]), "+f"(d[14]), "+f"(d[15]),
+        "+f"(d[16]), "+f"(d[17]), "+f"(d[18]), "+f"(d[19]), "+f"(d[20]), "+f"(d[21]), "+f"(d[22]), "+f"(d[23]),
+        "+f"(d[24]), "+f"(d[25]), "+f"(d[26]), "+f"(d[27]), "+f"(d[28]), "+f"(d[29]), "+f"(d[30]), "+f"(d[31])
+      : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "l"(descriptor));
+}

@@ -103,7 +103,8 @@ class Cuda:
         return -(-kernel.items * threads // size), size
 
     def heading(self, kernel: Kernel) -> str:
-        return f"__global__ void {kernel.attributes}__launch_bounds__({self.launch(kernel)[1]})"
+        bounds = ", ".join(map(str, filter(None, [self.launch(kernel)[1], kernel.at_once])))
+        return f"__global__ void {kernel.attributes}__launch_bounds__({bounds})"
 
 
 def _weight(access: Access) -> float:

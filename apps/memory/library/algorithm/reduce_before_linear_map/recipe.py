@@ -5,7 +5,7 @@ import re
 
 import torch
 
-from apps.memory.recipes import direct, linear_maps
+from apps.memory.recipes import direct, linear_maps, warpgroups
 from apps.memory.recipes.graph import Node, Program, Stage, aten
 from apps.memory.recipes.lowering import is_float, reduced_dims
 from apps.memory.recipes.primitives import cropped, padded, permute, reshape
@@ -136,6 +136,9 @@ def shifted(weight: Node, dim: int, by: int, length: int) -> Node:
 
 def as_precise(program: Program, old: Node, new: Node) -> Node | None:
     """cuDNN must not choose TF32 for the new shape if it kept float32 for the old."""
+    coarse = linear_maps.rounds_to_tf32(program, old)
+    if own := warpgroups.convolve(program, new, coarse):
+        return own
     if program.on_gpu and direct.suits(program, new):
         return direct.convolve(new)
-    return None if linear_maps.rounds_to_tf32(program, new) and not linear_maps.rounds_to_tf32(program, old) else new
+    return None if linear_maps.rounds_to_tf32(program, new) and not coarse else new

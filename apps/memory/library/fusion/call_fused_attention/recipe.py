@@ -4,9 +4,9 @@ import math
 
 import torch
 
-from apps.memory.recipes.graph import Node, Program, Stage, aten, blank, foreign
+from apps.memory.recipes.graph import Node, Program, Stage, aten, blank, foreign, substitute, unbind, upstream
 from apps.memory.recipes.lowering import is_float
-from apps.memory.recipes.primitives import permute, reshape
+from apps.memory.recipes.primitives import base, permute, reshape
 
 STAGE = Stage.ALGEBRA
 PRODUCTS = ("matmul", "bmm")
@@ -39,10 +39,34 @@ def attention(program: Program, node: Node) -> Node | None:
     if {(x.shape[:-2], x.dtype) for x in (query, key, value)} != {(node.shape[:-2], node.dtype)}:
         return None
     key = permute(key, [*range(key.rank - 2), key.rank - 1, key.rank - 2])
-    if mask:
+    causal = bool(mask) and is_causal(mask, scores.shape[-2:])
+    if mask and not causal:
         mask = aten.masked_fill(aten.zeros_like(mask, dtype=node.dtype), mask, -math.inf)
         mask = reshape(mask, [*[1] * (4 - mask.rank), *mask.shape])
+    # Only the 16-bit kernels read a shared head without a copy of it.
+    grouped = node.dtype != torch.float32 and (causal or not mask) and repeats(key) == repeats(value) > 1
+    key, value = (key.source, value.source) if grouped else (key, value)
     operands = [reshape(x, [1, *x.shape][-4:]) for x in (query, key, value)]
-    overload = torch.ops.aten.scaled_dot_product_attention.default
-    fused = foreign(overload, blank([1, *node.shape][-4:], node.dtype), *operands, mask, scale=scale)
+    overload, meta = torch.ops.aten.scaled_dot_product_attention.default, blank([1, *node.shape][-4:], node.dtype)
+    fused = foreign(overload, meta, *operands, None if causal else mask, 0.0, causal, scale=scale, enable_gqa=grouped)
+    if any(base(output).op in PRODUCTS for output in program.outputs):  # Its result may have tokens before heads.
+        fused = foreign(torch.ops.aten.contiguous.default, meta, fused)
     return reshape(fused, node.shape)
+
+
+def repeats(x: Node) -> int:
+    """How many heads in a row are copies of one."""
+    by_head = x.op == "repeat_interleave" and x["dim"] is not None and x["dim"] % x.rank == x.rank - 3
+    return x["repeats"] if by_head and isinstance(x["repeats"], int) else 1
+
+
+def is_causal(mask: Node, shape: tuple[int, ...]) -> bool:
+    """Whether it hides just the future. A mask that is kept in a buffer could be changed later."""
+    values: dict[Node, torch.Tensor] = {}
+    for node in upstream([mask]):
+        if node.overload is None:
+            return False
+        given = substitute(node.args, values.__getitem__) | ({"device": "cpu"} if "device" in node.args else {})
+        positional, named = unbind(node.overload, given)
+        values[node] = node.overload(*positional, **named)
+    return mask.shape[-2:] == shape and bool((values[mask] == torch.ones(shape, dtype=torch.bool).triu(1)).all())

@@ -8,7 +8,7 @@ STAGE = Stage.COMPILE
 KEEPS_AUTOGRAD = True
 BEYOND_INDUCTOR = (
     *("input", "item", "stored", "linear", "matmul", "mm", "bmm", "addmm", "convolution"),
-    *("scaled_dot_product_attention", "lstm", "gru", *VIEWS),
+    *("scaled_dot_product_attention", "lstm", "gru", "graft", "contiguous", *VIEWS),
 )
 WRAPPER = """
 def compiled(forward):
@@ -19,4 +19,4 @@ def compiled(forward):
 def apply(program: Program) -> Program:
     nodes = absorb(program).nodes
     left = [node for node in nodes if not (node.constant or node.own or computed(node) or node.op in BEYOND_INDUCTOR)]
-    return program.wrap("compiled", WRAPPER) if left or program.result is None else program
+    return program.wrap("compiled", WRAPPER) if len(left) > 1 or program.result is None else program
