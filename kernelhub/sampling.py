@@ -59,7 +59,7 @@ def drawn(tensor: torch.Tensor, shape: list[str]) -> str:
         return (
             f"{zeros}.masked_fill({_mask(wide < FILL, shape)}, {literal(tensor.min().item())})" if wide.any() else zeros
         )
-    return f"{_numbers(wide.nan_to_num(0, 0, 0), sizes)}.to({dtype}){_layout(tensor)}"
+    return _numbers(wide.nan_to_num(0, 0, 0), sizes) + f".to({dtype})" * (dtype != torch.float32) + _layout(tensor)
 
 
 def _numbers(tensor: torch.Tensor, sizes: str) -> str:
@@ -74,7 +74,7 @@ def _numbers(tensor: torch.Tensor, sizes: str) -> str:
 def _layout(tensor: torch.Tensor) -> str:
     if tensor.is_contiguous() or 0 in tensor.stride():
         return ""
-    order = sorted(range(tensor.dim()), key=lambda dim: -tensor.stride(dim))
+    order = sorted(range(tensor.dim()), key=lambda dim: -tensor.stride()[dim])
     back = [order.index(dim) for dim in range(tensor.dim())]
     return f".permute({order}).contiguous().permute({back})" if order != sorted(order) else ""
 

@@ -36,6 +36,7 @@ BLANK = '''def blank(kind):
 class Transcript:
     def __init__(self, module: nn.Module, imports: Sequence[str], used: set[str]) -> None:
         self.importable = {"torch", "numpy", *sys.stdlib_module_names, *imports}
+        self.imports_code = bool(imports)
         self.used, self.found = used, set(used)  # The names of attributes that the copied code mentions.
         self.imports = dict.fromkeys(["import torch", "from torch import nn"])
         self.definitions: list[str] = []
@@ -64,8 +65,8 @@ class Transcript:
         for name, child in module._modules.items():
             is_item = name.isdigit() and isinstance(module, nn.Sequential | nn.ModuleList)
             yield from self._child(child, place, name, f"{place}[{name}]" if is_item else _attribute(place, name))
-        for name, value in module._parameters.items():
-            yield _assignment(place, name, self._weight(value, _attribute(place, name)))
+        for name, parameter in module._parameters.items():
+            yield _assignment(place, name, self._weight(parameter, _attribute(place, name)))
         for name, value in module._buffers.items():
             options = ", persistent=False" * (name in module._non_persistent_buffers_set)
             yield f"{place}.register_buffer({name!r}, {self._weight(value, _attribute(place, name))}{options})"
@@ -129,7 +130,9 @@ class Transcript:
     def _compound(self, value: Any) -> str:
         if type(value) in (list, tuple, set, torch.Size):
             items = ", ".join(map(self.spell, value))
-            return {list: f"[{items}]", set: f"set([{items}])"}.get(type(value), f"({items}{',' * (len(value) == 1)})")
+            if isinstance(value, tuple):
+                return f"({items}{',' * (len(value) == 1)})"
+            return f"[{items}]" if isinstance(value, list) else f"set([{items}])"
         if isinstance(value, dict):
             return f"{{{', '.join(f'{self.spell(key)}: {self.spell(item)}' for key, item in value.items())}}}"
         if isinstance(value, functools.partial):
@@ -141,9 +144,16 @@ class Transcript:
         if callable(value) or not hasattr(value, "__dict__"):
             raise sampling.Unsupported(f"a {type(value).__name__} cannot be written as source")
         fields = []  # Such as a configuration: what the code may read of it.
-        for name in sorted(name for name in self.used & set(dir(value)) if not name.startswith("__")):
-            with suppress(sampling.Unsupported, AttributeError):
+        wanted = self.used & set(dir(value))
+        if self.imports_code:  # Nobody has read what that mentions.
+            properties = inspect.getmembers(type(value), lambda member: isinstance(member, property))
+            wanted |= {*vars(value), *dict(properties)}
+        for name in sorted(name for name in wanted if _is_plain_name(name) and not name.startswith("__")):
+            try:
                 fields.append(f"{name}={self.spell(getattr(value, name))}")
+            except (sampling.Unsupported, AttributeError):
+                advice = f'Try imports=["{type(value).__module__.partition(".")[0]}"]'
+                self.left_out[f"{type(value).__name__}.{name}. {advice}"] = None
         return f"{self._named(types)}.SimpleNamespace({', '.join(fields)})"
 
     def _is_importable(self, value: Any) -> bool:
@@ -161,8 +171,8 @@ class Transcript:
             return name
         if self._is_importable(value):
             for home in (nn, nn.functional, torch, sys.modules.get(value.__module__)):
-                if home and getattr(home, value.__name__, None) is value:
-                    return f"{self._named(home)}.{value.__name__}"
+                if home and getattr(home, short := value.__name__, None) is value:
+                    return f"{self._named(home)}.{short}"
             raise sampling.Unsupported(f"{value.__qualname__} cannot be imported")
         node = None if isinstance(value, type) else _parsed(value)
         name = self._reserve(value, value.__name__.strip("<>").replace("lambda", "function"))
@@ -176,8 +186,8 @@ class Transcript:
         self.names[id(value)] = name
         return name
 
-    def _class(self, kind: type, name: str) -> str:
-        if hasattr(kind, "_fields") and issubclass(kind, tuple):
+    def _class(self, kind: Any, name: str) -> str:
+        if hasattr(kind, "_fields") and tuple in kind.__mro__:
             return f"{name} = {self._named(sys.modules['collections'])}.namedtuple({name!r}, {kind._fields})"
         bases, members = (
             [self.spell(base) for base in kind.__bases__ if base.__module__ not in ("builtins", "typing")],
@@ -276,7 +286,7 @@ def _constructor(module: nn.Module) -> str:
     """The call that one of PyTorch's own layers prints, if that does build the same layer."""
 
     def traits(layer: nn.Module) -> object:
-        plain = {k: v for k, v in vars(layer).items() if k not in BOOKKEEPING and not k.startswith("_flat")}
+        plain = {k: v for k, v in vars(layer).items() if k != "training" and not k.startswith("_")}
         hooks = len(layer._forward_hooks) + len(layer._forward_pre_hooks)
         return repr(plain), hooks, {path: (weight.shape, weight.dtype) for path, weight in weights_of(layer).items()}
 

@@ -46,8 +46,8 @@ def request(run: Run, author: User) -> Run:
     TaskRevision.objects.select_for_update(no_key=True).values("pk").get(pk=run.revision_id)
     if (trial := trial_of(run)) and (trial.is_active or trial.interface):
         return trial
-    options = {"kind": Kind.EXPORT, "phase": Phase.CONFIRM, "incumbent": result_of(run).kernel, "author": author}
-    return Run.objects.start(run.revision, run.device, **options, **NO_SEARCH)
+    options = {"kind": Kind.EXPORT, "phase": Phase.CONFIRM, "incumbent": result_of(run).kernel, **NO_SEARCH}
+    return Run.objects.start(run.revision, run.device, author=author, **options)
 
 
 def packed(run: Run) -> tuple[Wheel, bytes]:

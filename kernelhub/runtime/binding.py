@@ -58,8 +58,8 @@ class Construction(TorchFunctionMode):
         super().__init__()
         self.sources, self.thread = sources, threading.get_ident()
         self.registered: list[torch.Tensor] = []
-        self.filled: list[tuple[torch.Tensor, torch.Tensor]] = []
-        self.addresses: set[int] = set()
+        self.given: dict[int, torch.Tensor] = {}  # By the id of the tensor that has its values,
+        self.addresses: dict[int, int] = {}  # and where that one keeps them.
 
     def run(self, make: Callable[[], nn.Module]) -> nn.Module:
         with (
@@ -71,17 +71,13 @@ class Construction(TorchFunctionMode):
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
-        target = args[0] if args else kwargs.get("tensor")
+        target: Any = args[0] if args else kwargs.get("tensor")
         writes = name == "__setitem__" or (name.endswith("_") and not name.endswith(("__", "requires_grad_")))
-        if writes and isinstance(target, torch.Tensor) and target.untyped_storage().data_ptr() in self.addresses:
+        if writes and isinstance(target, torch.Tensor) and (id(target) in self.given or self._is_filled(target)):
             return target
         result = func(*args, **kwargs)
-        if name == "__set__" and isinstance(args[1], torch.Tensor):  # tensor.data = ...
-            for tensor, source in self.filled:
-                if tensor is target and _sizes(tensor) == _sizes(source):
-                    self.addresses.clear()
-                    _fill(tensor, source)
-                    self.addresses.update(each.untyped_storage().data_ptr() for each, _ in self.filled)
+        if name == "__set__" and id(target) in self.given and not self._is_filled(target):  # tensor.data = ...
+            self._give(target, self.given[id(target)])
         return result
 
     def _register(self, module: nn.Module, name: str, tensor: torch.Tensor | None) -> None:
@@ -89,10 +85,16 @@ class Construction(TorchFunctionMode):
             return
         if (source := self.sources.get(len(self.registered))) is not None:
             with torch._C.DisableTorchFunction():
-                _fill(tensor, source)
-            self.filled.append((tensor, source))
-            self.addresses.add(tensor.untyped_storage().data_ptr())
+                self._give(tensor, source)
         self.registered.append(tensor)
+
+    def _give(self, tensor: torch.Tensor, source: torch.Tensor) -> None:
+        if _sizes(tensor) == _sizes(source):
+            _fill(tensor, source)
+        self.given[id(tensor)], self.addresses[id(tensor)] = source, tensor.untyped_storage().data_ptr()
+
+    def _is_filled(self, tensor: torch.Tensor) -> bool:
+        return tensor.untyped_storage().data_ptr() in self.addresses.values()
 
 
 def _plan(make: Callable[[], nn.Module], weights: Weights) -> Plan:

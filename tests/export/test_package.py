@@ -93,6 +93,13 @@ def test_any_other_call_is_counted_and_goes_to_the_reference_unless_strict(packi
         call(strict)
 
 
+def test_torch_export_sees_the_operator(packing):
+    (model, reference), x = pair(packing, 8), torch.randn(5, 8)
+    program = torch.export.export(model, (x,))
+    assert packing.operator in [node.target for node in program.graph.nodes]
+    close(program.module()(x), reference(x))
+
+
 def test_other_constructor_arguments_go_to_the_reference(packing):
     x = torch.randn(5, 8)
     assert packing.ModelNew(width=8, scale=2.0)._is_as_judged
@@ -169,6 +176,14 @@ def test_a_buffer_that_the_kernel_takes_for_granted_is_guarded(export):
     model.s.fill_(4)
     with pytest.raises(package.Unvalidated, match="s no longer has the values"):
         model(torch.ones(4))
+
+
+def test_a_number_that_the_task_draws_is_valid_within_its_range(export):
+    source = task("x * y", (4,), "1 + torch.rand(()).item()")
+    model, _ = pair(package := export(source, source + SAME))
+    close(model(torch.ones(4), 1.5), torch.full([4], 1.5))
+    with pytest.raises(package.Unvalidated, match="inputs"):
+        model(torch.ones(4), 2.5)
 
 
 def test_two_packages_with_the_same_source_live_side_by_side(export):

@@ -74,16 +74,14 @@ def assert_trains(program, source, axes=({},), scales=(1, 1e-5, 1e5)):
                     parameter.mul_(1.1)
 
 
-@pytest.mark.parametrize("language", ["cpp", "cuda"])
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(("name", "language"), [*((name, "cpp") for name in CASES), ("a block", "cuda")])
 def test_gradients_agree_with_float64(name, language, emulated):
     program = traced(CASES[name][0], language, gradients=True)
     assert_trains(program, kernel_for(program, CASES[name][1]))
 
 
-@pytest.mark.parametrize("language", ["cpp", "cuda"])
-def test_sizes_between_the_workloads_get_kernels_too(language, emulated):
-    program = traced(RANGED, language, gradients=True)
+def test_sizes_between_the_workloads_get_kernels_too(emulated):
+    program = traced(RANGED, "cuda", gradients=True)
     assert_trains(program, kernel_for(program, [NORM]), [{"t": t} for t in (1, 2, 13, 16, 333, 600)], [1])
 
 

@@ -25,6 +25,7 @@ from kernelhub.runtime.shipped import nests
 from kernelhub.runtime.shipped.interface import Interface, Span
 from kernelhub.runtime.shipped.selftest import STATISTICS
 
+DRAWS = 20  # As many as the judge makes at least.
 EXTREME_PROBES = ("huge", "tiny")
 CANNOT_REBIND = (
     "The kernel cannot be rebound: given other weights than it was built with, it no longer matches the reference "
@@ -49,6 +50,7 @@ class Survey:
         self.model = loading.instantiate(self.task, self.task.Model, device, self.job.mode)
         self.weights = weights_of(self.model)
         self.workloads = [result.axes for result in self.verdict.workloads] or [{}]
+        self.ranges = self._ranges()
 
     def interface(self) -> Interface:
         calls = [Call(self.model, self.weights, self.draw(axes)) for axes in self.workloads]
@@ -65,6 +67,7 @@ class Survey:
             workloads=tuple(self.workloads),
             forms=tuple(call.form for call in calls),
             spans=tuple(self.spans()),
+            ranges=self.ranges,
             names=argument_names(self.model),
             inputs=first.inputs,
             mutated=tuple(sorted({position for call in alike for position in call.mutated})),
@@ -77,7 +80,20 @@ class Survey:
         )
 
     def draw(self, axes: Axes) -> list[Any]:
-        return loading.inputs(self.task, self.device, axes=axes)
+        return nests.settled(loading.inputs(self.task, self.device, axes=axes), self.ranges, anyhow=True)
+
+    def _ranges(self) -> dict[int, tuple[float, float]]:
+        """Where the task draws a number at random, the judge has passed the kernel on many values of it."""
+
+        def numbers(seed: int) -> dict[int, float]:
+            leaves: list[Any] = []
+            nests.split(loading.inputs(self.task, self.device, seed, self.workloads[0]), leaves)
+            return {position: leaf for position, leaf in enumerate(leaves) if not isinstance(leaf, torch.Tensor)}
+
+        first = numbers(0)
+        draws = [first, *map(numbers, range(1, DRAWS if first else 0))]
+        found = {position: [draw[position] for draw in draws] for position in first}
+        return {position: (min(values), max(values)) for position, values in found.items() if len(set(values)) > 1}
 
     def modes(self) -> tuple[bool, ...]:
         judged, logs = self.job.mode == Mode.TRAIN, []
@@ -114,7 +130,7 @@ class Call:
     def __init__(self, model: nn.Module, weights: dict[str, torch.Tensor], inputs: list[Any]) -> None:
         leaves: list[Any] = []
         self.inputs, self.form = nests.split(tuple(inputs), leaves), nests.form(inputs)
-        watched: dict[Any, torch.Tensor] = {i: x for i, x in enumerate(leaves) if isinstance(x, torch.Tensor)} | weights  # type: ignore[operator]
+        watched = {name: x for name, x in (*enumerate(leaves), *weights.items()) if isinstance(x, torch.Tensor)}
         before = {name: (tensor._version, tensor.detach().clone()) for name, tensor in watched.items()}
         with torch.no_grad():
             result = model(*inputs)

@@ -15,16 +15,9 @@ import msgspec
 from msgspec import Struct
 
 from apps.benchmarks.judge.client import Judge, ScriptError
-from apps.benchmarks.judge.verdict import Job, Language, Verdict
+from apps.benchmarks.judge.verdict import Job, Verdict
 
 TAG = "py3-none-any"
-BUILD_TOOLS = ["ninja", "setuptools"]
-NEEDS = {
-    Language.CUDA: BUILD_TOOLS,
-    Language.CPP: BUILD_TOOLS,
-    Language.EXTENSION: BUILD_TOOLS,
-    Language.TRITON: ["triton"],
-}
 MAIN = "import sys\n\nfrom .runtime.shipped import selftest\n\nselftest.main(sys.modules[__package__])\n"
 MAX_INTERFACE = 1 << 20
 
@@ -102,7 +95,7 @@ class Wheel(Struct, frozen=True):
 
     def _manifest(self) -> str:
         job, verdict = self.job, self.verdict
-        timings = [result.timing for result in verdict.workloads] or [verdict.timing]
+        timings = [result.timing for result in verdict.workloads or [verdict]]  # type: ignore[list-item]
         manifest = {
             "namespace": f"kh_{_sha256(self.module + self.digest)[:16]}",
             "task": {"name": self.task, "revision": self.revision, "sha256": _sha256(job.task)},
@@ -117,10 +110,8 @@ class Wheel(Struct, frozen=True):
         return json.dumps(msgspec.to_builtins(manifest), indent=1) + "\n"
 
     def _metadata(self) -> str:
-        needs = ["torch>=2.11", "numpy", *NEEDS.get(self.verdict.language, [])]
         text = Template(Path(__file__).with_name("metadata.txt").read_text(encoding="utf-8"))
-        requires = "\n".join(f"Requires-Dist: {name}" for name in needs)
-        return text.substitute(module=self.module, version=version("kernelhub"), requires=requires)
+        return text.substitute(module=self.module, version=version("kernelhub"))
 
 
 def _hash(data: bytes) -> str:

@@ -25,9 +25,9 @@ class Bound:
         # While these live, no later tensor can take a weight's address and pass for it.
         self.aliases = {path: self._alias(path, weight) for path, weight in weights.items()}
         self.weights = self.aliases if detached else weights
-        self.kind, self.seen = self.interface.device, set[tuple[Any, ...]]()
+        self.kind, self.seen = self.interface.device, dict[tuple[Any, ...], Any]()  # What runs each kind of call.
         self.stamp(list(weights.values()))
-        self.forward: Any = None
+        self.model: Any = None
         self.device: torch.device | None = None
         self.stream: torch.cuda.Stream | None = None
         self.raw_stream, self.was_captured, self.lock = -1, False, threading.RLock()
@@ -62,9 +62,9 @@ class Bound:
             key = nests.key(inputs)
         except RuntimeError as error:
             raise Unvalidated("inputs", str(error)) from error
-        if key not in self.seen:
+        if (forward := self.seen.get(key)) is None:
             return self._first_call(key, inputs, tensors)
-        return self.forward(*inputs) if self.kind == "cpu" else self._launch(inputs)
+        return forward(*inputs) if self.kind == "cpu" else self._launch(forward, inputs)
 
     def _first_call(self, key: tuple[Any, ...], inputs: tuple[Any, ...], tensors: list[torch.Tensor]) -> Any:
         device = self._device_of(inputs)
@@ -74,26 +74,26 @@ class Bound:
             forms = "; ".join(self.interface.forms)
             raise Unvalidated("inputs", f"They are {nests.form(inputs)}. The workloads have {forms}.")
         with self.lock:
-            if self.forward is None:
-                self._build(device)
-        result = self.forward(*inputs) if self.kind == "cpu" else self._launch(inputs)
+            model: Any = self._build(device) if self.model is None else self.model
+        result = model(*inputs) if self.kind == "cpu" else self._launch(model, inputs)
         if len(self.seen) >= 4 * REMEMBERED_SIZES:
             self.seen.clear()
-        self.seen.add(key)
+        forward = model if model._forward_pre_hooks or model._forward_hooks else model.forward
+        self.seen[key] = (hasattr(model, "prepared_for") and model.prepared_for(*inputs)) or forward
         self.stamp(tensors)  # A first call may move weights, as cuDNN does those of an LSTM.
         return result
 
-    def _build(self, device: torch.device) -> None:
+    def _build(self, device: torch.device) -> torch.nn.Module:
         with torch.cuda.device(device.index if self.kind == "cuda" else -1):
-            model = bind(self.package.make_kernel, {path: tensor.to(device) for path, tensor in self.weights.items()})
-        self.device = device
-        self.forward = model if model._forward_pre_hooks or model._forward_hooks else model.forward
+            weights = {path: tensor.to(device) for path, tensor in self.weights.items()}
+            self.model, self.device = bind(self.package.make_kernel, weights), device
+        self.index = device.index
+        return self.model
 
-    def _launch(self, inputs: tuple[Any, ...]) -> Any:
-        index = self.device.index  # type: ignore[union-attr]
-        if torch._C._cuda_getDevice() != index:
+    def _launch(self, forward: Any, inputs: tuple[Any, ...]) -> Any:
+        if torch._C._cuda_getDevice() != (index := self.index):
             with torch.cuda.device(index):
-                return self._launch(inputs)
+                return self._launch(forward, inputs)
         with self.lock:  # A kernel may keep buffers between calls, so threads and streams take turns.
             stream = torch._C._cuda_getCurrentRawStream(index)
             if stream and torch._C._cuda_isCurrentStreamCapturing():
@@ -104,7 +104,7 @@ class Bound:
                 earlier, self.stream, self.raw_stream = self.stream, torch.cuda.current_stream(), stream
                 if earlier is not None:
                     self.stream.wait_stream(earlier)
-            return self.forward(*inputs)
+            return forward(*inputs)
 
     def _device_of(self, inputs: tuple[Any, ...]) -> torch.device:
         settled = [tensor for path, tensor in self.weights.items() if path not in self.interface.attributes]

@@ -43,8 +43,9 @@ class Interface:
     gradients: bool
     tolerance: float
     workloads: tuple[Axes, ...]
-    forms: tuple[str, ...]  # Of each workload's inputs.
+    forms: tuple[str, ...]  # Of each workload's inputs, as `nests.settled` leaves them.
     spans: tuple[Span, ...]
+    ranges: dict[int, tuple[float, float]]  # Of the numbers among the leaves of the inputs that the task draws.
     names: tuple[str, ...]  # Of the reference's arguments.
     inputs: Outline
     mutated: tuple[int, ...]  # Among the leaves of the inputs.

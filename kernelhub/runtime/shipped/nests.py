@@ -44,6 +44,21 @@ def join(outline: Outline, leaves: Iterator[Any]) -> Any:
     return getattr(torch, content.removeprefix("torch.")) if kind == "dtype" else content
 
 
+def settled(value: Any, ranges: dict[int, tuple[float, float]], *, anyhow: bool = False) -> Any:
+    """With each number that lies in its range, or `anyhow` each that has one, at the start of that range."""
+    leaves: list[Any] = []
+    if not ranges or "('object'," in repr(outline := split(value, leaves)):
+        return value
+    for position, (low, high) in ranges.items():
+        if (
+            position < len(leaves)
+            and type(leaves[position]) is type(low)
+            and (anyhow or low <= leaves[position] <= high)
+        ):
+            leaves[position] = low
+    return join(outline, iter(leaves))
+
+
 def leaves_of(value: Any) -> list[Any]:
     """Those in named tuples and other kinds of dict too."""
     if isinstance(value, dict):

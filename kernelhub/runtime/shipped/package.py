@@ -4,10 +4,10 @@ import inspect
 import json
 import sys
 from collections import Counter
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -38,14 +38,13 @@ class Package:
         self.interface = Interface.loads((self.folder / "interface.txt").read_text(encoding="utf-8"))
         self.reference = sources.load(name, "reference")
         self.fallbacks: Counter[str] = Counter()
-        self.make_kernel = lambda: self.instantiate(self.kernel.ModelNew, kernel=True)
         self._form_at = lru_cache(REMEMBERED_SIZES)(self._find_form)
 
     @cached_property
-    def kernel(self) -> ModuleType:
+    def make_kernel(self) -> Callable[[], nn.Module]:
         """Built at the first call that needs it, so that the reference runs on a host with no compiler or GPU."""
         with self._adapted():
-            return sources.load(self.name, "kernel")
+            return partial(self.instantiate, sources.load(self.name, "kernel").ModelNew, kernel=True)
 
     @cached_property
     def template(self) -> nn.Module:
@@ -68,11 +67,11 @@ class Package:
 
     def inputs(self, axes: Axes) -> list[Any]:
         device, leaves = self.interface.device, list[Any]()
-        outline = nests.split(made_on(device, lambda: _listed(self.reference.get_inputs(**axes))), leaves)
+        outline = nests.split(self._draw(device, axes), leaves)
         return nests.join(outline, (x.detach().to(device) if isinstance(x, torch.Tensor) else x for x in leaves))
 
     def covers(self, inputs: Any) -> bool:
-        if (form := nests.form(inputs)) in self.interface.forms:
+        if (form := nests.form(nests.settled(inputs, self.interface.ranges))) in self.interface.forms:
             return True
         located = (span.locate(nests.numbers(inputs)) for span in self.interface.spans)
         return any(axes and self._form_at(tuple(axes.items())) == form for axes in located)
@@ -93,11 +92,15 @@ class Package:
 
     def _find_form(self, axes: tuple[tuple[str, Any], ...]) -> str | None:
         with own_randomness(), suppress(RuntimeError, ValueError, AssertionError):  # The task has no such size.
-            return nests.form(made_on("meta", lambda: _listed(self.reference.get_inputs(**dict(axes)))))
+            return nests.form(self._draw("meta", dict(axes)))
         return None
 
+    def _draw(self, device: str, axes: Axes) -> Any:
+        drawn = made_on(device, lambda: _listed(self.reference.get_inputs(**axes)))
+        return nests.settled(drawn, self.interface.ranges, anyhow=True)
+
     def _adapted(self) -> Any:
-        is_extension = self.manifest["kernel"]["language"] == "extension"
+        is_extension = b"load_inline" in (self.folder / "kernel.py").read_bytes()
         return sources.adapted_extensions(self.name) if is_extension else nullcontext()
 
 

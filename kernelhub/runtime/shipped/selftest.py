@@ -65,7 +65,7 @@ class Checks:
             self.agree(self.model, self.first)
         return "in place, in new memory, through .data with refresh(), and by load_state_dict"
 
-    def opcheck(self, tests: Any = torch.library._OPCHECK_DEFAULT_UTILS) -> str:  # type: ignore[attr-defined]
+    def opcheck(self, tests: Any = torch.library._OPCHECK_DEFAULT_UTILS) -> str:
         operator, interface = self.module.operator, self.package.interface
         if operator is None:
             raise Skipped("no operator can return what the reference does")
@@ -73,7 +73,7 @@ class Checks:
         leaves: list[Any] = []
         outline = nests.split(copy.deepcopy(self.model).operator_arguments(*self.draw(self.first)), leaves)
         detached = (_leaf(leaf, learns and getattr(leaf, "requires_grad", False)) for leaf in leaves)
-        tolerance = {"rtol": interface.tolerance, "atol": interface.tolerance}
+        tolerance: Any = {"rtol": interface.tolerance, "atol": interface.tolerance}
         torch.library.opcheck(operator, nests.join(outline, detached), test_utils=tests, **tolerance)
         return str(operator._schema)
 

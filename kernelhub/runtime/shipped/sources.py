@@ -55,7 +55,7 @@ def adapted_extensions(package: str) -> Iterator[None]:
         with toolchain.building(toolchain.build_folder(package, name)) as folder:
             return original(name, cpp_sources, cuda_sources, *args, **options | {"build_directory": str(folder)})
 
-    cpp_extension.load_inline = load_inline  # type: ignore[assignment]
+    cpp_extension.load_inline = load_inline
     try:
         yield
     finally:
