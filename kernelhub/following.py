@@ -20,6 +20,7 @@ from apps.memory.content import storable
 from apps.memory.terms import Memory
 from apps.optimizer import llm
 from apps.optimizer.models import LanguageModel, Run, RunError, Worker, Writer
+from apps.optimizer.models.providers import offered_models
 from apps.optimizer.policies import Policy
 from apps.optimizer.reports import StepReport, printable
 from apps.optimizer.tasks import judge
@@ -170,8 +171,8 @@ def _staffed(name: str | None, search: Search, slots: int | None) -> Iterator[Cr
         yield Crew(search, ours.device, model, slots or ours.slots, None)
         return
     if search.model not in ("", settings.LLM_MODEL, *(served := LanguageModel.objects.served_here())):
-        known = ", ".join(filter(None, [settings.LLM_MODEL, *served])) or "none"
-        shared.fail(printable(f"this host has no model {search.model!r}, or lacks its key. It has: {known}"))
+        known = ", ".join(sorted({*offered_models(), *served})) or "none"
+        shared.fail(printable(f"no worker here can use the model {search.model!r}. The models on offer: {known}"))
     with host.running(lane=secrets.token_hex(8)) as own:
         try:
             wanted = judge().resolve(name)

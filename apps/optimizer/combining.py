@@ -1,20 +1,25 @@
 """Different kernels may win different workloads. A run's last step joins the winners in one kernel."""
 
 from apps.benchmarks.judge.verdict import Mode, WorkloadResult
+from apps.memory.models import Revision
 from apps.memory.recipes import client as recipes
 from apps.optimizer.models import Kind, Run, Step, Writer
 
 
 def applied(last: Step | None) -> list[recipes.Recipe]:
     """The recipes that lead from the reference to a recipe's step."""
-    found = []
+    found = as_recipes(last.recipes if last else [])
     for step in last.lineage if last else []:
-        if step.strategy:
-            found.append(recipes.Recipe(step.strategy.strategy.slug, step.strategy.recipe))
-        elif step.part and step.part.result:
+        if step.part and step.part.result:
             job = step.part.revision.job(step.part.result.kernel, step.part.device.kind)
             found.append(recipes.Recipe(f"winner_of_run_{step.part_id}", recipes.graft(job)))
     return found
+
+
+def as_recipes(revisions: list[int]) -> list[recipes.Recipe]:
+    rows = Revision.objects.filter(pk__in=revisions).values_list("pk", "strategy__slug", "recipe")
+    known = {pk: recipes.Recipe(slug, source) for pk, slug, source in rows}
+    return [known[pk] for pk in revisions]
 
 
 def winners(run: Run) -> list[Step | None]:

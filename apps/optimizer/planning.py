@@ -1,28 +1,18 @@
 """What a run does next. Planning is quick, and shares a transaction with the result that it follows."""
 
-import random
-from collections import Counter
-from collections.abc import Collection
 from typing import Any
 
-from django.db.models import QuerySet
 from django.utils import timezone
 
 from apps.benchmarks.judge.verdict import Outcome
-from apps.memory.advice import Advice, advise
-from apps.memory.models import Origin, Strategy
-from apps.memory.situation import Situation
-from apps.optimizer import combining, distilling, focus, policies, prompts, regions, replies, tuning
+from apps.optimizer import advising, applying, combining, distilling, policies, prompts, regions, replies, tuning
 from apps.optimizer.models import Kind, Phase, Run, Status, Step, StepStatus, Writer
 from apps.optimizer.policies import Node, Policy
 
 MAX_RECIPE_STEPS = 16
-TRIES_PER_RECIPE = 2
 MAX_SWEEP_STEPS = 12
 MAX_CONFIRMATIONS = 4
 UNANSWERED_IN_A_ROW = 3
-NEAR_THE_LIMIT = 0.95
-OTHER_STRATEGIES = 9
 
 
 def plan(run: Run) -> None:
@@ -44,34 +34,6 @@ def plan(run: Run) -> None:
     run.end(Status.FINISHED)
 
 
-def recipe_parent(run: Run) -> Step | None:
-    """Recipes rewrite the task's graph, so they can build only on what recipes made."""
-    best = run.steps.correct().filter(writer=Writer.RECIPE, gain__gt=0).values_list("number", flat=True).first()
-    return run.history()[best - 1] if best else None
-
-
-def open_recipes(run: Run, parent: Step | None) -> QuerySet[Strategy]:
-    """A recipe that was correct but no faster gets a second try, on a faster parent. Any other gets one."""
-    steps = [
-        (step.strategy.strategy_id, step) for step in run.history() if step.writer == Writer.RECIPE and step.strategy
-    ]
-    tries = Counter(strategy for strategy, _ in steps)
-    spent = [
-        strategy
-        for strategy, step in steps
-        if step.parent == parent or step.verdict != Outcome.CORRECT or tries[strategy] >= TRIES_PER_RECIPE
-    ]
-    usable = Strategy.objects.promoted(run.team).applicable(_situation(run, parent)).filter(has_recipe=True)
-    return usable.exclude(pk__in=[*spent, *_strategies(parent.lineage if parent else [])]).select_related("current")
-
-
-def advice_for(step: Step) -> Advice | None:
-    """The strategy that a step applies, as memory words it now."""
-    revisions = [step.strategy_id] if step.strategy_id else step.offered[:1]
-    offered = Strategy.objects.filter(revisions__in=revisions).values_list("pk", flat=True)
-    return _advise(step.run, step.parent, among=list(offered)) if step.offered else None
-
-
 def next_to_confirm(run: Run) -> Step | None:
     if run.steps.exclude(confirmation=None).count() >= MAX_CONFIRMATIONS:
         return None
@@ -87,27 +49,21 @@ def _plan_profile(run: Run) -> bool:
 
 
 def _plan_recipe(run: Run) -> bool:
+    parent = applying.parent_of(run)
     if part := regions.next_to_put_back(run):
-        _add_step(run, Writer.RECIPE, recipe_parent(run), part=part, setting=f"The winner of {part}")
+        _add_step(run, Writer.RECIPE, parent, part=part, setting=f"The winner of {part}")
         return True
     done = [step for step in run.history() if step.writer == Writer.RECIPE]
     if not run.recipes or len(done) >= MAX_RECIPE_STEPS or _out_of_time(run):
         return False
+    if applying.is_at_the_limit(run, parent):
+        run.note(_limit_reached(run, parent))
+        return False
     if run.matches is None:
         return True
-    parent = recipe_parent(run)
-    left = list(open_recipes(run, parent).filter(pk__in=run.matches).order_by("slug"))
-    tried = _strategies(done)
-    if not (choices := [strategy for strategy in left if strategy.pk not in tried] or left):
-        return False
-    # A winner goes first: once other recipes have done the same work, it has nothing left to show.
-    choices = [item for item in choices if item.current and item.current.origin == Origin.WINNER] or choices
-    if advice := _advise(run, parent, among=[strategy.pk for strategy in choices]):
-        _add_step(run, Writer.RECIPE, parent, advice)
-    else:
-        chosen = random.Random(run.pk).choice(choices)  # With no memory, the order is left to chance.
-        _add_step(run, Writer.RECIPE, parent, direction=chosen.direction, strategy=chosen.current)
-    return True
+    if move := applying.next_move(run, parent, done):
+        _add_step(run, Writer.RECIPE, parent, **move)
+    return bool(move)
 
 
 def _plan_writing(run: Run) -> bool:
@@ -127,7 +83,7 @@ def _plan_writing(run: Run) -> bool:
         return False
     if last and _needs_repair(last):
         step = _add_step(run, run.writer, last.parent, repairs=last, **_advised_like(last))
-        advice = advice_for(step)
+        advice = advising.again(step)
     else:
         parent = _choose_parent(run, history)
         siblings = [step for step in asked if step.parent == parent and step.kernel_id]
@@ -136,23 +92,11 @@ def _plan_writing(run: Run) -> bool:
             *siblings,
             *(parent.lineage if parent else []),
         ]
-        advice = _advise_writer(run, parent, _strategies(tried))
-        step = _add_step(run, run.writer, parent, advice)
+        advice = advising.for_writer(run, parent, advising.strategies(tried))
+        step = _add_step(run, run.writer, parent, **advising.step_fields(advice))
     step.prompt = prompts.for_step(step, advice, history=history)
     step.save()
     return True
-
-
-def _advise_writer(run: Run, parent: Step | None, tried: set[int]) -> Advice | None:
-    """Nothing that recipes have had their turn at and, while there is any, only what bears on the slowest operator."""
-    if run.recipes or (run.incumbent and prompts.RECIPE_HEADING.search(run.incumbent.source)):
-        tried |= set(Strategy.objects.filter(has_recipe=True).values_list("pk", flat=True))
-    profile = run.evaluation_of(parent).report.profile
-    if profile and (family := focus.heaviest(profile, _situation(run, parent).operators)):
-        fitting = Strategy.objects.filter(applies__operators__has_key=family).values_list("pk", flat=True)
-        if advice := _advise(run, parent, tried=tried, among=list(fitting), others=OTHER_STRATEGIES):
-            return advice
-    return _advise(run, parent, tried=tried, others=OTHER_STRATEGIES)
 
 
 def _plan_variant(run: Run, asked: Step) -> bool:
@@ -208,8 +152,11 @@ def _reason_to_stop(run: Run, written: list[Step]) -> str:
         return f"The budget of {run.spent_budget} is spent."
     if [step.status for step in written[-UNANSWERED_IN_A_ROW:]] == [StepStatus.UNANSWERED] * UNANSWERED_IN_A_ROW:
         return f"The LLM failed {UNANSWERED_IN_A_ROW} times in a row. {written[-1].error}"
-    # Arithmetic can be saved by algebra, and a CPU's caches outrun its memory. Only a GPU's traffic is a true limit.
-    if run.device.kind == "cuda" and (share := _situation(run, run.best_step).bandwidth_share) >= NEAR_THE_LIMIT:
+    return _limit_reached(run, run.best_step)
+
+
+def _limit_reached(run: Run, step: Step | None) -> str:
+    if share := advising.share_at_the_limit(run, step):
         return f"Stopped early: the inputs, weights and outputs alone take {share:.0%} of the device's bandwidth."
     return ""
 
@@ -222,40 +169,5 @@ def _out_of_time(run: Run) -> bool:
     return True
 
 
-def _advise(
-    run: Run,
-    parent: Step | None,
-    *,
-    tried: Collection[int] = (),
-    among: Collection[int] | None = None,
-    others: int = 0,
-) -> Advice | None:
-    history = [
-        (step.direction_id, step.standing_gain) for step in (parent.lineage if parent else []) if step.direction_id
-    ]
-    return advise(
-        _situation(run, parent),
-        history,
-        team=run.team,
-        mode=run.memory_mode,
-        tried=tried,
-        among=among,
-        others=others,
-        task=run.revision.task,
-    )
-
-
-def _situation(run: Run, parent: Step | None) -> Situation:
-    return Situation.of(run.evaluation_of(parent).report)
-
-
-def _strategies(steps: Collection[Step]) -> set[int]:
-    return {step.strategy.strategy_id for step in steps if step.strategy}
-
-
-def _add_step(run: Run, writer: str, parent: Step | None, advice: Advice | None = None, **fields: object) -> Step:
-    if advice:
-        offered = [revision.pk for revision in (*advice.strategies, *advice.others)]
-        fields |= {"direction": advice.direction, "strategy": advice.strategies[0]}
-        fields |= {"offered": offered, "terms": advice.terms}
+def _add_step(run: Run, writer: str, parent: Step | None, **fields: object) -> Step:
     return run.steps.create(number=run.steps.count() + 1, writer=writer, parent=parent, **fields)

@@ -67,7 +67,8 @@ def store_verdict(run: Run, step: Step, verdict: Verdict | None) -> None:
         step.finish(StepStatus.FAILED)
     if step.writer == Writer.RECIPE and (step.gain or 0) > 0:
         run.matches = None
-    _remember(run, step)
+    if Memory(run.memory_mode).learns:
+        remember(run, step)
 
 
 def store_confirmation(run: Run, step: Step | None, verdict: Verdict) -> None:
@@ -120,10 +121,12 @@ def _record(run: Run, kernel: Kernel | None, verdict: Verdict, *, confirmed: boo
     return Evaluation.objects.record(run.revision, kernel, run.device, verdict, confirmed=confirmed)
 
 
-def _remember(run: Run, step: Step) -> None:
+def remember(run: Run, step: Step) -> None:
     """A writer's idea is blamed for a rejection only once its repair has failed too."""
     outcome = step if step.status == StepStatus.JUDGED else step.repairs
-    if not (outcome and outcome.evaluation and step.direction and Memory(run.memory_mode).learns):
+    if not (outcome and outcome.evaluation and step.direction):
+        return
+    if step.along or step.dropped:  # The gain belongs to no one strategy.
         return
     blameless = step.writer != Writer.RECIPE and not step.repairs
     if outcome.verdict == Outcome.CORRECT or (outcome.verdict == Outcome.REJECTED and not blameless):

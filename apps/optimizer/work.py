@@ -3,12 +3,21 @@
 from collections.abc import Callable
 from functools import partial
 
-from apps.benchmarks.judge.client import Judge, ScriptError
+from apps.benchmarks.judge.client import Judge
 from apps.benchmarks.judge.source import SourceError
 from apps.benchmarks.judge.verdict import Job, Outcome, Verdict
-from apps.memory.content import Refused, storable
-from apps.memory.recipes import client as recipes
-from apps.optimizer import calls, combining, distilling, exporting, planning, prompts, regions, results
+from apps.memory.content import Refused
+from apps.optimizer import (
+    advising,
+    applying,
+    calls,
+    distilling,
+    exporting,
+    planning,
+    prompts,
+    regions,
+    results,
+)
 from apps.optimizer.models import Kind, Phase, Run, Status, Step, StepStatus, Writer
 
 # Called with the run locked, and again if its transaction is lost.
@@ -21,13 +30,13 @@ def perform(run: Run, judge: Judge, device: str) -> Save:
     if step := run.open_step:
         if step.status == StepStatus.JUDGING:
             return _judge_step(run, step, judge, device)
-        return _apply_recipe(run, step, judge, device) if step.writer != Writer.LLM else _ask_llm(run, step)
+        return applying.write(run, step, judge, device) if step.writer != Writer.LLM else _ask_llm(run, step)
     if run.phase == Phase.DISTIL:
         return _distil(run)
     pieces = {
         Phase.PROFILE: _profile,
         Phase.REGIONS: regions.perform,
-        Phase.RECIPES: _match_recipes,
+        Phase.RECIPES: applying.match,
         Phase.CONFIRM: _confirm,
     }
     return pieces[Phase(run.phase)](run, judge, device)
@@ -41,33 +50,8 @@ def _profile(run: Run, judge: Judge, device: str) -> Save:
     return partial(results.store_baseline, verdict=judge.evaluate(run.revision.job(None, device)))
 
 
-def _match_recipes(run: Run, judge: Judge, device: str) -> Save:
-    parent = planning.recipe_parent(run)
-    strategies = list(planning.open_recipes(run, parent))
-    candidates = [recipes.Recipe(item.slug, item.current.recipe) for item in strategies if item.current]
-    job = run.revision.job(None, device)
-    try:
-        slugs = recipes.matching(judge, job, combining.applied(parent), candidates) if candidates else []
-    except ScriptError as error:
-        return partial(results.store_matches, matches=[], note=f"Recipes could not be matched: {error}")
-    return partial(results.store_matches, matches=[item.pk for item in strategies if item.slug in slugs])
-
-
-def _apply_recipe(run: Run, step: Step, judge: Judge, device: str) -> Save:
-    job = run.revision.job(None, device)
-    try:
-        if step.writer == Writer.COMBINE:
-            source = recipes.combine(judge, job, combining.choices(run))
-        else:
-            source = recipes.write(judge, job, combining.applied(step))
-    except ScriptError as error:
-        step.error = storable(f"The recipe failed: {error}")
-        return lambda run: step.finish(StepStatus.FAILED)
-    return lambda run: step.take(storable(source))
-
-
 def _ask_llm(run: Run, step: Step) -> Save:
-    call = _call(run, step.prompt, lambda: prompts.for_step(step, planning.advice_for(step), brief=True))
+    call = _call(run, step.prompt, lambda: prompts.for_step(step, advising.again(step), brief=True))
     return partial(results.store_call, step=step, call=call) if call else nothing
 
 

@@ -9,7 +9,7 @@ from apps.benchmarks.models import Device, Evaluation, Task, Visibility
 from apps.memory.content import Refused
 from apps.memory.models import Revision, Strategy
 from apps.memory.recipes.client import Region
-from apps.optimizer import combining, planning, regions, results, work
+from apps.optimizer import applying, combining, planning, regions, results, work
 from apps.optimizer.models import Phase, Run, Status, Ticket, Writer
 from tests.memory.verdicts import CPU, TASK, passed
 from tests.optimizer.conftest import Player
@@ -83,7 +83,7 @@ def work_until(phase, player, judge):
 
 def test_a_promoted_winner_speeds_up_another_task_with_no_tokens(client, judge, winner, cpu, owner, reviewer):
     def offered():
-        return list(planning.open_recipes(started(cpu).run, None))
+        return list(applying.open_recipes(started(cpu).run, None, []))
 
     client.force_login(owner)
     page = client.post(reverse("memory:winner", args=[winner.pk]), {"title": "Mix by a product", "direction": "fusion"})
@@ -102,8 +102,8 @@ def test_a_teams_winner_serves_only_that_team(winner, cpu, owner, team, reviewer
     reviewer.teams.add(team)
     (proposal := Strategy.objects.propose_winner(winner, owner)).promote(reviewer)
     private = Task.objects.create(name="Ours", team=team, visibility=Visibility.TEAM)
-    assert list(planning.open_recipes(started(cpu, task=private).run, None)) == [proposal.strategy]
-    assert not planning.open_recipes(started(cpu).run, None)
+    assert list(applying.open_recipes(started(cpu, task=private).run, None, [])) == [proposal.strategy]
+    assert not applying.open_recipes(started(cpu).run, None, [])
 
 
 def test_the_api_proposes_a_winner_once(client, winner, owner, outsider):

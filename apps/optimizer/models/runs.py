@@ -27,6 +27,7 @@ TASK = "apps.optimizer.tasks.advance"
 MAX_STEPS = 200
 MAX_CANDIDATES = 4
 MAX_REGIONS = 8
+BENCH_PREFIX = "bench-"  # With a digest of its options, the idempotency key of a run of `kernelhub bench`.
 NOTE_CHARACTERS = 1000
 
 
@@ -72,6 +73,9 @@ LANGUAGES = {
 class RunQuerySet(TaskScoped["Run"]):
     def active(self) -> Self:
         return self.filter(status__in=ACTIVE)
+
+    def benched(self) -> Self:
+        return self.filter(author=None, idempotency_key__startswith=BENCH_PREFIX)
 
     def cancel_abandoned(self) -> None:
         """A command that was killed could not cancel its runs, and no other worker serves its lane."""
@@ -203,6 +207,14 @@ class Run(models.Model):
     @property
     def is_active(self) -> bool:
         return self.status in ACTIVE
+
+    @property
+    def seconds(self) -> float:
+        return (self.finished_at - self.started_at).total_seconds() if self.finished_at and self.started_at else 0.0
+
+    @property
+    def is_benched(self) -> bool:
+        return self.author_id is None and self.idempotency_key.startswith(BENCH_PREFIX)
 
     @property
     def has_writer(self) -> bool:

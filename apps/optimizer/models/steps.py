@@ -72,6 +72,16 @@ class Step(models.Model):
     direction = models.ForeignKey("memory.Direction", models.PROTECT, null=True, blank=True, related_name="steps")
     strategy = models.ForeignKey("memory.Revision", models.PROTECT, null=True, blank=True, related_name="uses")
     offered = ArrayField(models.BigIntegerField(), default=list, blank=True, help_text="Strategy revisions retrieved.")
+    along = ArrayField(
+        models.BigIntegerField(),
+        default=list,
+        db_default=[],
+        blank=True,
+        help_text="Further recipes' revisions applied.",
+    )
+    dropped = ArrayField(
+        models.BigIntegerField(), default=list, db_default=[], blank=True, help_text="Those of its parent's left out."
+    )
     terms = models.JSONField(null=True, blank=True, help_text="Memory's scores: why this direction won.")
 
     idea = models.TextField(blank=True, db_default="", help_text="The change, in the writer's own sentence.")
@@ -136,6 +146,12 @@ class Step(models.Model):
     def lineage(self) -> list["Step"]:
         """The steps from the reference to this one."""
         return [*self.parent.lineage, self] if self.parent else [self]
+
+    @property
+    def recipes(self) -> list[int]:
+        """The revisions that a recipe's step and its ancestors have applied, and not left out again."""
+        own = [self.strategy_id, *self.along] if self.strategy_id else []
+        return [pk for pk in (self.parent.recipes if self.parent else []) if pk not in self.dropped] + own
 
     @property
     def label(self) -> str:
