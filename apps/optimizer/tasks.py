@@ -14,6 +14,7 @@ from apps.memory.content import storable
 from apps.optimizer import drafting, planning, work
 from apps.optimizer.health import Sick, WatchfulJudge
 from apps.optimizer.models import Draft, Run, Status, Ticket, Worker
+from kernelhub import paths
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +87,7 @@ def patiently(subject: str, store: Callable[[], None]) -> None:
         try:
             return store()
         except (OperationalError, InterfaceError) as error:
-            if isinstance(error.__cause__, DiskFull):
+            if isinstance(error.__cause__, DiskFull) or paths.shortage(settings.HOME):
                 deadline = time.monotonic() + OUTAGE_SECONDS
             if time.monotonic() > deadline:
                 raise
