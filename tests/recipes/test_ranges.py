@@ -35,7 +35,7 @@ def served(model, new, module, sizes):
     for n in sizes:
         inputs = loading.inputs(module, "cpu", axes={"n": n})
         assert error(new(*inputs), model(*inputs)) < 1e-5, f"at {n}"
-        forward = new.prepared.get(tuple(map(module.describe_input, inputs)))
+        forward = new.prepared_for(*inputs)
         taken += [n] * bool(forward and forward.func is not module.Model.forward)
     return taken
 
