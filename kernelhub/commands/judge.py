@@ -73,7 +73,8 @@ def _finish(verdict: Verdict, as_json: bool) -> NoReturn:
 
 
 def _baselines(timing: Timing) -> dict[str, float | None]:
-    return {"eager": timing.eager_ms, "torch.compile": timing.compile_ms, "incumbent": timing.incumbent_ms}
+    eager = {"eager": timing.eager_ms, "eager in TF32": timing.tf32_ms}
+    return eager | {"torch.compile": timing.compile_ms, "incumbent": timing.incumbent_ms}
 
 
 def _times(timing: Timing) -> list[str]:

@@ -137,9 +137,11 @@ class Judge:
     def _start(self) -> None:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._door, door = socket.socketpair()
+        has_gpu = Path("/dev/nvidiactl").exists()
+        options = ["--compilers", *["--inductor"] * has_gpu] if self.compilers else []
         with door, open(self.folder / "server.log", "ab") as log:
             self._server = subprocess.Popen(
-                [sys.executable, "-P", "-m", "apps.benchmarks.judge.server", *["--compilers"] * self.compilers],
+                [sys.executable, "-P", "-m", "apps.benchmarks.judge.server", *options],
                 cwd=self.folder,
                 env={name: os.environ[name] for name in INHERITED if name in os.environ} | SETTINGS,
                 stdin=door.fileno(),

@@ -16,7 +16,7 @@ from msgspec import Struct
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
-from apps.benchmarks.judge import allocator, driver, exact, layout, loading, profiler, sandbox, source, wire
+from apps.benchmarks.judge import allocator, driver, exact, layout, loading, precompile, profiler, sandbox, source, wire
 from apps.benchmarks.judge.layout import Count, Layout
 from apps.benchmarks.judge.verdict import Axes, Job, KernelTime, Precision, Workload
 
@@ -73,7 +73,7 @@ class Guest:
         module, _, name = function.partition(":")
         return getattr(importlib.import_module(module), name)(argument, self.device)
 
-    def load(self, job: dict[str, Any], role: str) -> None:
+    def load(self, job: dict[str, Any], role: str, rehearse: bool) -> None:
         self.job, self.role = msgspec.convert(job, Job), role
         self.rehearsal, self.tick = nn.ReLU(), torch.full((1,), torch.nan, device=self.device)
         if self.device == "cpu":
@@ -85,6 +85,14 @@ class Guest:
             self.kind = loading.load(self.job.kernel, "kernel").ModelNew
         elif self.job.precision == Precision.RELAXED:
             torch.backends.cuda.matmul.allow_tf32 = True
+        if rehearse:
+            precompile.run(self.task, self.kind, self.job, self.device, whole=role == "compiled")
+
+    def allow_tf32(self, allowed: bool) -> bool:
+        """Whether it was allowed before."""
+        before = torch.backends.cuda.matmul.fp32_precision == "tf32"
+        torch.backends.cuda.matmul.allow_tf32 = allowed
+        return bool(before)
 
     def workloads(self) -> list[Workload]:
         return loading.workloads(self.task, self.job.workload)

@@ -50,9 +50,13 @@ def load(source: str, name: str) -> ModuleType:
     return module
 
 
+def init_arguments(task: ModuleType) -> list[Any]:
+    return listed(task.get_init_inputs()) if hasattr(task, "get_init_inputs") else []
+
+
 def instantiate(task: ModuleType, kind: Any, device: str, mode: Mode, seed: int = 0, gain: float = 1.0) -> nn.Module:
     def build() -> Any:
-        arguments = _listed(task.get_init_inputs()) if hasattr(task, "get_init_inputs") else []
+        arguments = init_arguments(task)
         with weights.varied(seed, gain):
             return kind(*arguments)
 
@@ -65,12 +69,12 @@ def instantiate(task: ModuleType, kind: Any, device: str, mode: Mode, seed: int 
 
 def workloads(task: ModuleType, only: int | None = None) -> list[Workload]:
     """A task that lists none has one, with no axes. `only` is a job's `workload`."""
-    listed = sizes.read(task.WORKLOADS, task.get_inputs) if hasattr(task, "WORKLOADS") else [Workload({}, 1.0)]
-    return listed if only is None else [sizes.alone(listed, only)]
+    found = sizes.read(task.WORKLOADS, task.get_inputs) if hasattr(task, "WORKLOADS") else [Workload({}, 1.0)]
+    return found if only is None else [sizes.alone(found, only)]
 
 
 def inputs(task: ModuleType, device: str, seed: int = 0, axes: Axes | None = None) -> list[Any]:
-    drawn = _made_on(device, seed, lambda: _listed(task.get_inputs(**axes or {})))
+    drawn = _made_on(device, seed, lambda: listed(task.get_inputs(**axes or {})))
     return list(layout.convert(drawn, lambda tensor: tensor.detach().to(device)))
 
 
@@ -90,7 +94,7 @@ def explain(error: BaseException) -> str:
     return "\n".join([message, *places]).encode(errors="replace").decode()
 
 
-def _listed(value: Any) -> list[Any]:
+def listed(value: Any) -> list[Any]:
     return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
 
 

@@ -10,14 +10,14 @@ from typing import Any
 import msgspec
 import torch
 
-from apps.benchmarks.judge import compare, devices, driver, layout, probes
+from apps.benchmarks.judge import compare, devices, driver, layout, probes, source
 from apps.benchmarks.judge.faults import Fault, Rejected, TaskError
 from apps.benchmarks.judge.guest import Called
 from apps.benchmarks.judge.layout import Layout
 from apps.benchmarks.judge.party import Host, Party
 from apps.benchmarks.judge.probes import Probe
 from apps.benchmarks.judge.remote import Unreadable
-from apps.benchmarks.judge.verdict import Axes, DeviceInfo, Job
+from apps.benchmarks.judge.verdict import Axes, DeviceInfo, Job, Language
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,11 @@ class Result:
 class Side:
     """One party with a model. It loads in the background from the moment that it is made."""
 
-    def __init__(self, host: Host, job: Job, role: str, cache: Path | None = None) -> None:
+    def __init__(self, host: Host, job: Job, role: str, cache: Path | None = None, *, rehearse: bool = False) -> None:
         name, fault = ("reference", TaskError) if role == "reference" else ("kernel", Rejected)
         self.job, self.party = job, Party(host, name, fault, cache, extension=job.extension)
         self.memory = self.party.memory
-        self.party.send("load", seconds=job.build_timeout, job=job, role=role)
+        self.party.send("load", seconds=job.build_timeout, job=job, role=role, rehearse=rehearse)
         self.weights: tuple[int, float] | None = None
         self.calls = 0
         self._failure: Fault | None = None
@@ -84,17 +84,41 @@ class Side:
 
 
 class Pair:
-    def __init__(self, host: Host, job: Job, cache: Path, *, frugal: bool) -> None:
+    def __init__(self, host: Host, job: Job, caches: dict[str, Path], *, frugal: bool) -> None:
+        self.caches, self.incumbent = caches, job.incumbent
         job = msgspec.structs.replace(job, incumbent=None)  # No sandbox gets to read another's source.
         self.host, self.job = host, job
         self.reference = Side(host, msgspec.structs.replace(job, kernel=None), "reference")
-        self.kernel = Side(host, job, "kernel", cache)
+        self.kernel = Side(host, job, "kernel", caches["kernel"])
         self.info: DeviceInfo = devices.gpu(0, job.device) if host.gpu else devices.cpu()
         self.frugal = frugal  # Give GPU memory back between calls.
         self.stir = False
         self.copy_weights = False
         self.weights = 0, 1.0
         self.axes: Axes = {}
+        self._wants_rehearsal = bool(host.gpu)
+
+    def finish_building(self) -> None:
+        """Whatever would compile later in the verdict fills its cache now, in a process that is then discarded.
+
+        A failure there costs only time: the real build follows in any case.
+        """
+        sides, wanted, self._wants_rehearsal = [], self._wants_rehearsal, False
+        if wanted and self.job.compile_baseline:
+            sides.append(self._baseline("compiled", rehearse=True))
+        if wanted and self.incumbent not in (None, self.job.kernel):
+            sides.append(self._baseline("incumbent", rehearse=_can_rehearse(self.incumbent)))
+        self.kernel.finish_loading()
+        if wanted and self.kernel.party.is_open and _can_rehearse(self.job.kernel):
+            sides.append(Side(self.host, self.job, "kernel", self.caches["kernel"], rehearse=True))
+        for side in sides:
+            side.finish_loading()
+            side.party.close()
+
+    def _baseline(self, name: str, *, rehearse: bool = False) -> Side:
+        kernel, role = (self.incumbent, "kernel") if name == "incumbent" else (None, name)
+        job = msgspec.structs.replace(self.job, kernel=kernel)
+        return Side(self.host, job, role, self.caches[name], rehearse=rehearse)
 
     def resize(self, axes: Axes) -> None:
         """Later probes have this size. The first call at it may compile."""
@@ -111,10 +135,10 @@ class Pair:
             self.weights = weights
             self.reference.build(weights)
 
-    def replace_kernel(self, kernel: str | None, role: str, cache: Path) -> None:
-        """A baseline takes the kernel's place."""
+    def replace_kernel(self, name: str) -> None:
+        """The "incumbent" or the "compiled" reference takes the kernel's place."""
         self.kernel.party.close()
-        self.kernel = Side(self.host, msgspec.structs.replace(self.job, kernel=kernel), role, cache)
+        self.kernel = self._baseline(name)
         self.copy_weights = False
         if not self.reference.party.is_open:
             self.revive_reference()
@@ -154,8 +178,8 @@ class Pair:
         with kernel.accessed():
             if room.views != drawn.views or len(room.blocks) != len(drawn.blocks):
                 raise Unreadable("the inputs were not laid out as asked")
-            for source, target in zip(drawn.blocks, room.blocks, strict=True):
-                kernel.memory.write(target, self.reference.memory.read(source))
+            for origin, target in zip(drawn.blocks, room.blocks, strict=True):
+                kernel.memory.write(target, self.reference.memory.read(origin))
         devices.synchronize(self.info.kind)
         return room
 
@@ -169,8 +193,8 @@ class Pair:
         """Whether a weight of the kernel's differs from the reference's of that name, or else of that shape."""
         ours, theirs = (side.read(side.ask("state", Layout)) for side in (self.kernel, self.reference))
         differs = False
-        for path, source in _counterparts(ours.layout, theirs.layout).items():
-            wanted = theirs.tensors[source].reshape(ours.tensors[path].shape)
+        for path, origin in _counterparts(ours.layout, theirs.layout).items():
+            wanted = theirs.tensors[origin].reshape(ours.tensors[path].shape)
             if compare.difference(ours.tensors[path], wanted):
                 differs = True
                 if write:
@@ -180,6 +204,12 @@ class Pair:
                         self.kernel.memory.write(ours.layout.block(path), data)
         devices.synchronize(self.info.kind)
         return differs
+
+
+def _can_rehearse(kernel: str | None) -> bool:
+    """Triton and `load_inline` would launch on the addresses that fake tensors lack."""
+    text = kernel or ""
+    return "torch.compile(" in text and source.language(text) not in (Language.TRITON, Language.EXTENSION)
 
 
 def float_blocks(drawn: Layout) -> dict[int, torch.dtype]:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from apps.benchmarks.judge.checking import Checked
 from apps.benchmarks.judge.verdict import ProbeResult, Profile, Timing, Verdict, WorkloadResult
 
-MEAN_FIELDS = ("kernel_ms", "eager_ms", "low", "high", "compile_ms", "incumbent_ms")
+MEAN_FIELDS = ("kernel_ms", "eager_ms", "low", "high", "compile_ms", "incumbent_ms", "tf32_ms")
 
 
 def result(case: Checked, timing: Timing, profile: Profile) -> WorkloadResult:
@@ -42,6 +42,7 @@ def worst_probes(results: list[list[ProbeResult]]) -> list[ProbeResult]:
 
 def _speedups(timing: Timing) -> dict[str, Any]:
     times = {"": timing.eager_ms, "_vs_compile": timing.compile_ms, "_vs_incumbent": timing.incumbent_ms}
+    times["_vs_tf32"] = timing.tf32_ms
     return {f"speedup{name}": ms and ms / timing.kernel_ms for name, ms in times.items()}
 
 

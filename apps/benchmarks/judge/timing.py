@@ -25,6 +25,7 @@ WANTED_INTERVAL = 0.03
 KEPT_BYTES, KEPT_RESULTS = 1 << 29, 8
 BATCH_MS, LARGEST_BATCH, BATCHES, CHECKED_IN_BATCH = 5.0, 24, 3, 6
 BATCH_MEMORY = 1 / 12
+TF32_CALLS = 5  # On each of two cores.
 SPOTS = 4096
 BUSY_SECONDS = 8e-4  # A change of process costs a fraction of this, and a time slice more.
 
@@ -84,6 +85,22 @@ class Stopwatch:
             clock="fine" if found.agreed else "arbiter",
             empty_call_ms=found.empty_ms,
         )
+
+    def eager_with_tf32(self) -> float:
+        """Milliseconds for the reference with TF32 matrix products. The caller has the device to itself."""
+        reference, times = self.pair.reference, []
+        before = reference.ask("allow_tf32", bool, allowed=True)
+        with self._on_own_cores():
+            for _ in range(2):
+                self._swap_cores()
+                calls = [self._eager_ms(number) for number in range(1 + TF32_CALLS)]
+                times += calls[1:]  # The first warms the core, and loads cuBLAS's kernels.
+        reference.ask("allow_tf32", bool, allowed=before)
+        return statistics.median(times)
+
+    def _eager_ms(self, number: int) -> float:
+        self.pair.draw(Probe(self.kinds[number % len(self.kinds)]))
+        return self._call(self.pair.reference, False)[0].fine
 
     def _round(self, *, keep: int = 1, poison: bool = False) -> tuple[Reading, Reading]:
         pair, number = self.pair, self.rounds

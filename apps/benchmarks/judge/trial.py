@@ -1,6 +1,7 @@
 """One verdict, from vetting the task to profiling the kernel."""
 
 import contextlib
+import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,10 +19,11 @@ from apps.benchmarks.judge.pair import Pair
 from apps.benchmarks.judge.party import Host
 from apps.benchmarks.judge.probes import PLAIN, Probe
 from apps.benchmarks.judge.timing import Check, Stopwatch
-from apps.benchmarks.judge.verdict import Job, KernelTime, Outcome, Timing, Verdict
+from apps.benchmarks.judge.verdict import Facts, Job, KernelTime, Outcome, Precision, Timing, Verdict
 
 SMALL_TASK = 64 << 20
 PATIENCE_SECONDS = 60
+PRODUCTS = re.compile(r"mm$|addmm|matmul|^_?(tri)?linear$|attention|transformer|cdist|euclidean")
 
 
 def _sane(counted: dict[str, float]) -> dict[str, float]:
@@ -94,7 +96,7 @@ class Trial:
 
     def _attempt(self, *, frugal: bool) -> None:
         with self._phase("start"):
-            pair = Pair(self.host, self.job, self.caches["kernel"], frugal=frugal)
+            pair = Pair(self.host, self.job, self.caches, frugal=frugal)
             self._note(device=pair.info)
         with self._phase("vet"):
             cases = checking.vet(pair)
@@ -134,11 +136,19 @@ class Trial:
                     with self._phase("wait"):
                         clock.enter_context(self.host.gate.timing())
                     with self._phase("time"):
-                        timings.append(stopwatch.run())
+                        timing = stopwatch.run()
                         pair.kernel.party.check_limits()
+                        timings.append(replace(timing, tf32_ms=self._tf32_ms(stopwatch, case.facts, timing)))
             with self._phase("profile"):
                 ceilings = devices.ceilings(pair.info, self.folder)
                 return timings, [self._kernels(pair, case) for case in reversed(cases)][::-1], ceilings
+
+    def _tf32_ms(self, stopwatch: Stopwatch, facts: Facts, timing: Timing) -> float | None:
+        """Convolutions and recurrent layers use TF32 by default, so only matrix products can gain."""
+        if not (self.host.gpu and self.job.compile_baseline and facts.dtype == "float32"):
+            return None
+        can_gain = self.job.precision != Precision.RELAXED and any(map(PRODUCTS.search, facts.operators))
+        return stopwatch.eager_with_tf32() if can_gain else timing.eager_ms
 
     def _kernels(self, pair: Pair, case: Checked) -> list[KernelTime]:
         """A host may forbid profiling, which is no fault of the kernel's."""
@@ -159,7 +169,7 @@ class Trial:
         """It has to pass as the kernel did, but for the unseen sizes. If it fails, the kernel's verdict stands."""
         if self.job.incumbent == self.job.kernel:
             return [replace(timing, incumbent_ms=timing.kernel_ms) for timing in timings]
-        pair.replace_kernel(self.job.incumbent, "kernel", self.caches["incumbent"])
+        pair.replace_kernel("incumbent")
         try:
             pair.frugal = any(case.frugal for case in cases)
             pair.new_weights(1.0)
@@ -173,7 +183,7 @@ class Trial:
 
     def _with_compiled(self, pair: Pair, cases: list[Checked], timings: list[Timing]) -> list[Timing]:
         """torch.compile is a baseline, so its values are not checked."""
-        pair.replace_kernel(None, "compiled", self.caches["compiled"])
+        pair.replace_kernel("compiled")
         found: list[Timing] = []
         try:
             for case, timing in zip(cases, timings, strict=True):

@@ -129,6 +129,7 @@ class Timing(Struct, frozen=True):
     compile_error: str = ""
     incumbent_ms: float | None = None
     incumbent_error: str = ""
+    tf32_ms: float | None = None  # Eager with TF32 on. Timed with torch.compile, for a float32 task on a GPU.
 
 
 class KernelTime(Struct, frozen=True):
@@ -166,6 +167,7 @@ class WorkloadResult(Workload, frozen=True):
     probes: list[ProbeResult]
     timing: Timing
     profile: Profile
+    speedup_vs_tf32: float | None = None
 
 
 class Verdict(Struct, frozen=True):
@@ -187,6 +189,7 @@ class Verdict(Struct, frozen=True):
     profile: Profile | None = None
     seconds: dict[str, float] = {}  # The judge's own time, by phase.
     speedup_vs_incumbent: float | None = None
+    speedup_vs_tf32: float | None = None
     incumbent: str = ""  # The SHA-256 of the job's incumbent.
     workloads: list[WorkloadResult] = []  # In the task's order. Only with a pass, on a task that lists any.
     unseen: list[Axes] = []  # The sizes between them at which the kernel passed too.

@@ -98,7 +98,7 @@ def _make_room(pair: Pair, size: int) -> None:
     gate, alone = pair.host.gate, size > memory * SOCIABLE
     if size > memory * NEGLIGIBLE and not (gate.memory.is_exclusive if alone else gate.memory.is_held):
         pair.reference.trim(results=True)
-        pair.kernel.finish_loading()  # Nobody should wait for memory while a compiler runs.
+        pair.finish_building()  # Nobody should wait for memory while a compiler runs.
         pair.host.pause(lambda: gate.take_memory(alone=alone))
     pair.frugal |= pair.info.kind == "cuda" and size > memory * ROOMY
 

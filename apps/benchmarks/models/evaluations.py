@@ -54,6 +54,7 @@ class EvaluationQuerySet(TaskScoped["Evaluation"]):
             speedup=verdict.speedup,
             speedup_vs_compile=verdict.speedup_vs_compile,
             speedup_vs_incumbent=verdict.speedup_vs_incumbent,
+            speedup_vs_tf32=verdict.speedup_vs_tf32,
             incumbent=revision.kernels.filter(digest=verdict.incumbent).first() if verdict.incumbent else None,
             worst_speedup=worst.speedup if worst else None,
             worst_workload=worst.name if worst else "",
@@ -85,6 +86,7 @@ class Evaluation(models.Model):
     speedup = models.FloatField(null=True, blank=True)
     speedup_vs_compile = models.FloatField(null=True, blank=True)
     speedup_vs_incumbent = models.FloatField(null=True, blank=True)
+    speedup_vs_tf32 = models.FloatField(null=True, blank=True, help_text="Over eager with TF32 on.")
     incumbent = models.ForeignKey(
         Kernel, models.SET_NULL, null=True, blank=True, related_name="+", help_text="The one that was timed beside it."
     )
