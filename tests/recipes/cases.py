@@ -54,6 +54,14 @@ ANYWHERE = {
     "softmax of huge scores": Case(task("(x * y * 0.37).softmax(-1)", (5, 48), (5, 48)), [ROWS], 1),
     "reductions apart": Case(task("x.var((0, 2)) + x.amin((0, 2)) + x.logsumexp((0, 2))", (5, 3, 7)), [ROWS]),
     "one long sum": Case(task("x / x.norm(), F.mse_loss(x, y), x.std()", (17, 2000), (17, 2000)), [ROWS]),
+    "long softmax with pieces masked": Case(
+        task(
+            "x = x.masked_fill(y > 0, -torch.inf); x.softmax(1), x.logsumexp(1)",
+            (2, 40000),
+            "torch.arange(40000.0) - 9",
+        ),
+        [ROWS],
+    ),
     "long columns": Case(task("x.var(0), x.amax(0)", (6000, 12)), [ROWS]),
     "losses": Case(
         task(
@@ -240,6 +248,12 @@ CUDA_ONLY = {
         [PATCHES],
         1,
         8e-3,
+    ),
+    "patches in bfloat16 and their softmax": Case(
+        task("self.c(x).log_softmax(1)", "torch.randn(1, 3, 6, 9).bfloat16()", c="nn.Conv2d(3, 8, 3).bfloat16()"),
+        [PATCHES, ROWS],
+        2,
+        2e-2,
     ),
     "lstm": Case(
         task("self.r(x, (y, z))", (3, 4, 5), (2, 3, 32), (2, 3, 32), r="nn.LSTM(5, 32, 2, batch_first=True)"),

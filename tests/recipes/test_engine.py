@@ -205,7 +205,7 @@ def test_the_cpu_functions_hold_from_the_smallest_floats_to_infinity():
 
 @pytest.fixture
 def replaying():
-    program = traced(task("self.m(self.l(x * y).relu()).tanh(), x + 1", (4, 6), "0.5", **LAYERS), device="cuda:0")
+    program = traced(task("self.m(self.l(x * y).relu()).tanh() * 2, x + 1", (4, 6), "0.5", **LAYERS), device="cuda:0")
     with torch.no_grad():
         yield models(program, kernel_for(program, [CHAIN, "replay_cuda_graph"]))[0]
 

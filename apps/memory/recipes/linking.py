@@ -136,7 +136,8 @@ class Linker:
 
 
 def _target(program: Program) -> Target:
-    return Cuda(program.job.precision == Precision.EXACT) if program.on_gpu else Cpp()
+    coarse = all(output.dtype == torch.bfloat16 for output in program.outputs)
+    return Cuda(program.job.precision == Precision.EXACT, coarse) if program.on_gpu else Cpp()
 
 
 def _described(value: Any, growing: Sequence[int] = ()) -> str:

@@ -74,6 +74,7 @@ class Tiling:
     batch: int
     inputs: int
     outputs: int
+    itemsize: int
     precise: bool  # Both operands are split into high and low halves.
     tile: Triple  # The positions of one block.
 
@@ -142,7 +143,8 @@ class Tiling:
         rows_written = self.tile[0] * self.tile[1] * depth.spread * height.spread * self.outputs
         fresh = math.prod(size * axis.phases for size, axis in zip(self.tile, self.axes, strict=True)) * self.inputs
         touched = rows_read * (self.patch[2] * width.stride + 8)
-        moving = 4 * (0.7 * fresh + 0.3 * touched + rows_written * (self.tile[2] * width.spread + 4)) / BYTES_PER_CYCLE
+        elements = 0.7 * fresh + 0.3 * touched + rows_written * (self.tile[2] * width.spread + 8)
+        moving = max(self.itemsize, 3) * elements / BYTES_PER_CYCLE  # Narrower ones take as many instructions.
         at_once = min(3, SHARED_BYTES // (self.shared + 1100))
         cycles = max(multiplying, moving) + (min(multiplying, moving) + 3000) / at_once
         return cycles * max(self.batch * math.prod(self.counts) / PROCESSORS, 2) / HERTZ
@@ -166,6 +168,9 @@ def best_tiling(conv: Node, precise: bool) -> Tiling | None:
         for rows in range(1, 33)
         if (across := (strips * STRIP + width.halo) // rows - width.halo) > 0
     }
-    tilings = [Tiling(found, *conv.source.shape[:2], conv.shape[1], precise, tile) for tile in sorted(tiles)]
+    tilings = [
+        Tiling(found, *conv.source.shape[:2], conv.shape[1], conv.dtype.itemsize, precise, tile)
+        for tile in sorted(tiles)
+    ]
     fitting = [tiling for tiling in tilings if 2 * (tiling.shared + 1100) <= SHARED_BYTES and width.spread <= 8]
     return min(fitting, key=lambda tiling: tiling.seconds, default=None)

@@ -166,6 +166,12 @@ class Schedule:
             return None
         if node is not root and (node not in _epilogue(root, pending) or tidy(layout, node.shape) != order(node)):
             raise Unfit(node)
+        if any(
+            other.op == "reduce"
+            for other in upstream([root], lambda n: n is node or n not in pending)[:-1]
+            if other in pending
+        ):
+            raise Unfit(node)  # A reduction after it is better off in one kernel with the root.
         kernel = new(Plan(layout))
 
         def finish(scope: Scope, position: Position, value: str) -> None:

@@ -1,4 +1,4 @@
-"""A float32 convolution on Hopper's tensor cores, in one kernel that reads and writes the task's own layout."""
+"""A convolution on Hopper's tensor cores, in one kernel that reads and writes the task's own layout."""
 
 import math
 from collections.abc import Callable
@@ -20,16 +20,16 @@ from apps.memory.recipes.scopes import Position, Scope
 KERNEL = Template(Path(__file__).with_name("warpgroups.cu").read_text().strip())
 THREADS, MOST_LOADS, MOST_COLUMNS = 128, 80, 2048
 HEADROOM = 2.0**14
+FULL_CHANNELS = 32  # cuDNN takes as long over fewer.
 FLOAT_RATE, TENSOR_RATE, BYTE_RATE = 34e12, 550e12, 2.6e12
 
 
-def convolve(program: Program, conv: Node, coarse: bool | None = None) -> Node | None:
+def convolve(program: Program, conv: Node, coarse: bool) -> Node | None:
     """None where another way should be faster. A `coarse` result may be as far off as TF32's."""
     if program.capability != 90 or program.job.precision == Precision.EXACT:
         return None
-    if not linear_maps.is_layer(conv, "convolution") or conv.dtype != torch.float32 or conv["groups"] > 8:
+    if not linear_maps.is_layer(conv, "convolution") or conv["groups"] > 8:
         return None
-    coarse = linear_maps.rounds_to_tf32(program, conv) if coarse is None else coarse
     tiling = best_tiling(conv, precise=not coarse)
     if not tiling or sum(map(len, tiling.columns)) > MOST_COLUMNS or not worthwhile(program, conv, tiling):
         return None
@@ -39,18 +39,20 @@ def convolve(program: Program, conv: Node, coarse: bool | None = None) -> Node |
     weight = reshape(weight, [tiling.outputs, tiling.inputs, -1])
     scale = magnitude(weight, [1, 2]) / HEADROOM
     packed, scale = _fragments(weight / scale, tiling), reshape(scale, [tiling.outputs, 1])
-    shift = reshape(conv["bias"], scale.shape) if conv["bias"] else aten.zeros_like(scale)
+    shift = reshape(wide(conv["bias"]), scale.shape) if conv["bias"] else aten.zeros_like(scale)
     affine = stored(padded(aten.cat([scale, shift], 1), 0, tiling.passes * ROWS // tiling.woven))
     meta = blank(conv.shape, torch.float32)
-    return template(convolution, meta, self=conv.source, weight=packed, affine=affine, tiling=tiling)
+    result = template(convolution, meta, self=wide(conv.source), weight=packed, affine=affine, tiling=tiling)
+    return cast(result, conv.dtype)
 
 
 def worthwhile(program: Program, conv: Node, tiling: Tiling) -> bool:
     work, read, written = linear_maps.flops(conv), conv.source.numel, conv.numel
     if tiling.precise or direct.suits(program, conv):
-        rival = max(work / FLOAT_RATE, 5 * (read + written) / BYTE_RATE)
-    else:  # cuDNN in float16, with its passes to measure the range and to change the layout.
-        rival = work * conv["groups"] / TENSOR_RATE + (12 * read + 8 * written) / BYTE_RATE
+        rival = work / FLOAT_RATE + 4 * (read + written) * (1 + conv["transposed"]) / BYTE_RATE
+    else:  # cuDNN in 16 bits, with its passes to change the layout and, from float32, to measure the range.
+        work *= max(conv["groups"], FULL_CHANNELS // tiling.inputs)
+        rival = work / TENSOR_RATE + conv.dtype.itemsize * (3 * read + 2 * written) / BYTE_RATE
     return tiling.seconds < rival
 
 

@@ -23,8 +23,10 @@ def _power_of_two(least: int) -> int:
 class Cuda:
     language, packs, unfused = "cuda", True, "--fmad=false"
 
-    def __init__(self, exact: bool) -> None:
-        self.flags = [] if exact else ["--prec-div=false"]  # Two units in the last place, at a third of the work.
+    def __init__(self, exact: bool, coarse: bool) -> None:
+        """`coarse` says that every result is rounded to bfloat16, which keeps fewer bits than fast math does."""
+        relaxed = ["--use_fast_math", "--ftz=false"] if coarse else ["--prec-div=false"]
+        self.flags = [] if exact else relaxed  # The quick division is off by two units in the last place.
 
     def plans(self, rough: Plan, root: Node, orders: Sequence[Order], pending: Sequence[Node]) -> Iterable[Plan]:
         if rough.length == 1:

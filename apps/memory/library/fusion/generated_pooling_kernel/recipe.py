@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import partial
 
 from apps.memory.recipes.graph import Node, Program, Stage, aten
 from apps.memory.recipes.lowering import is_float
@@ -9,13 +10,14 @@ from apps.memory.recipes.primitives import cast, over_windows, wide, window
 
 STAGE = Stage.SPECIAL
 MOST_TAPS = 512
+WIDEST_STRIDE = 8  # Beyond this, neighbouring threads share no sector.
 
 
 def apply(program: Program) -> Program:
-    return program.rewrite(rule)
+    return program.rewrite(partial(rule, program.on_gpu))
 
 
-def rule(node: Node) -> Node | None:
+def rule(on_gpu: bool, node: Node) -> Node | None:
     named = re.fullmatch(r"(max|avg|adaptive_avg|adaptive_max)_pool([123])d", node.op)
     if not named or not is_float(node):
         return None
@@ -36,7 +38,7 @@ def rule(node: Node) -> Node | None:
         "padding": padding,
         "dilation": each(node.args.get("dilation", 1)),
     }
-    if math.prod(taps) > MOST_TAPS:
+    if math.prod(taps) > MOST_TAPS or (on_gpu and geometry["stride"][-1] > WIDEST_STRIDE):
         return None
     if named[1] == "max":
         return cast(over_windows("amax", window(x, sizes, taps, -math.inf, **geometry), count), node.dtype)

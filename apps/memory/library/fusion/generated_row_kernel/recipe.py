@@ -1,12 +1,11 @@
 """Spells norms, softmax and losses as reductions and elementwise work, which then fuse with their neighbours."""
 
-import math
 from functools import cache, partial
 
 import torch
 
 from apps.memory.recipes.graph import Node, Program, Stage, aten
-from apps.memory.recipes.lowering import is_float, mean, moments, reduced_dims, total
+from apps.memory.recipes.lowering import exponential_sum, is_float, mean, moments, reduced_dims, total
 from apps.memory.recipes.primitives import cast, per_channel, reshape, wide
 
 STAGE = Stage.REDUCTION
@@ -89,11 +88,8 @@ def rms_norm(program: Program, node: Node, x: Node) -> Node | None:
 def shifted_exponentials(program: Program, source: Node, dims: tuple[int, ...]) -> tuple[Node, Node, Node, Node]:
     """The largest value, what is left without it, the exponentials of that, and their sum."""
     x = wide(source)
-    peak = total(program, "amax", x, dims)
-    peak = aten.masked_fill(peak, aten.eq(peak, -math.inf), 0.0)  # A row of -inf has a logsumexp of -inf, not NaN.
-    peak = aten.clamp_max(peak, torch.finfo(torch.float32).max)
-    terms = aten.exp(shifted := x - peak)
-    return peak, shifted, terms, total(program, "sum", terms, dims)
+    peak, denominator = exponential_sum(program, x, dims)
+    return peak, x - peak, aten.exp(x - peak), denominator
 
 
 def softmax(node: Node, peak: Node, shifted: Node, terms: Node, denominator: Node) -> Node:
