@@ -18,13 +18,17 @@ class Part:
     def __init__(self, task: str, kernel: str) -> None:
         builtins = sys._getframe(1).f_builtins  # An exported package resolves its imports through these.
         with own_randomness():
-            self.task, self.kernel = _load(task, builtins), _load(kernel, builtins)
+            self.task = _load(task, builtins)
+            self.kernel = _load(kernel, builtins | {"__import__": partial(self._import, builtins["__import__"])})
         self.maker = cache(lambda device: partial(self._make, device))
 
     def on(self, weights: Weights | nn.Module, device: torch.device, *, training: bool) -> Callable[..., Any]:
         """The kernel's forward pass, on tensors that are named as its own task names them."""
         given = weights_of(weights) if isinstance(weights, nn.Module) else weights
         return bind(self.maker(device), given).train(training).forward
+
+    def _import(self, usual: Callable[..., ModuleType], name: str, *args: Any, **kwargs: Any) -> ModuleType:
+        return self.task if name == "task" else usual(name, *args, **kwargs)
 
     def _make(self, device: torch.device) -> nn.Module:
         with device:

@@ -10,15 +10,17 @@ from hypothesis import strategies as st
 from apps.benchmarks.judge import loading
 from apps.benchmarks.judge.verdict import Job, Precision
 from apps.memory.recipes import client, engine
+from tests.export.conftest import export  # noqa: F401
 from tests.recipes.cases import CHAIN
 from tests.recipes.support import SHIPPED, error, models, task, traced
 from tests.recipes.test_ranges import served, sized
 
 NORM = "nn.RMSNorm(8, eps=1e-6)"
-SMALL = sized("s = x + y; self.n(s), s", "n, 8", "n, 8", sizes=(1, 9), n=NORM)
-# It has other names than its task, and packs when it is built.
+SMALL = sized("s = x + y; self.n(s), s", "n, 8", "n, 8", sizes=(1, 9), n=NORM) + "WIDTH = 8\n"
+# It imports its task, has other names than that, and packs when it is built.
 WINNER = """
 import torch
+from task import WIDTH
 
 CALLS = []
 
@@ -26,7 +28,7 @@ CALLS = []
 class ModelNew(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.gain = torch.nn.Parameter(torch.ones(8))
+        self.gain = torch.nn.Parameter(torch.ones(WIDTH))
         self.packed = self.gain.detach() * 8**0.5
 
     def forward(self, a, b):
@@ -98,6 +100,16 @@ def test_a_combined_file_gives_each_size_to_the_choice_of_the_nearest_workload()
     model.n.weight = new.n.weight = torch.nn.Parameter(torch.randn(8))
     inputs = loading.inputs(module, "cpu", axes={"n": 9})
     assert error(new(*inputs), model(*inputs)) < 1e-5
+
+
+@torch.no_grad()
+def test_a_file_that_holds_a_winner_can_be_exported(export):  # noqa: F811
+    source = task("self.n(x * 2 + y).tanh()", (9, 8), (9, 8), n=NORM)
+    package, inputs = export(source, engine.kernel_file(traced(source), [GRAFT])), torch.randn(2, 9, 8)
+    new = package.ModelNew().eval()
+    new.n.weight.normal_()
+    torch.testing.assert_close(new(*inputs), new.n(inputs[0] * 2 + inputs[1]).tanh())
+    assert calls(package.kernel)[-1:] == [9]
 
 
 @settings(derandomize=True, database=None, deadline=None)
