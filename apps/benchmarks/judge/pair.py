@@ -91,6 +91,7 @@ class Pair:
         self.reference = Side(host, msgspec.structs.replace(job, kernel=None), "reference")
         self.kernel = Side(host, job, "kernel", caches["kernel"])
         self.info: DeviceInfo = devices.gpu(0, job.device) if host.gpu else devices.cpu()
+        self.room = self.info.memory  # What other verdicts left free when this one took the memory.
         self.frugal = frugal  # Give GPU memory back between calls.
         self.stir = False
         self.copy_weights = False

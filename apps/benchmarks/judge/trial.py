@@ -45,12 +45,12 @@ def _crowding() -> Iterator[None]:
         raise Crowded(Unavailable("Too little GPU memory is free to compare the kernel with the reference.")) from error
 
 
-def _is_gpu_free() -> bool:
+def _free_share() -> float:
     with contextlib.suppress(Crowded), _crowding():
         torch.cuda.empty_cache()
         free, total = torch.cuda.mem_get_info()
-        return free > 0.85 * total
-    return False
+        return free / total
+    return 0.0
 
 
 class Trial:
@@ -84,8 +84,9 @@ class Trial:
         if not self.host.gate.memory.is_exclusive:
             self.host.gate.take_memory(alone=True)
         # A task with small tensors holds no lock on the memory, and yet may fill it for a while.
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while not _is_gpu_free() and time.monotonic() < deadline:
+        # Verdicts that wait for the lock keep their CUDA contexts, so less and less is asked for.
+        start = time.monotonic()
+        while (waited := time.monotonic() - start) < PATIENCE_SECONDS and _free_share() < max(0.85 - waited / 10, 0.6):
             time.sleep(0.2)
             self.host.patrol()
         try:

@@ -100,7 +100,8 @@ def _make_room(pair: Pair, size: int) -> None:
         pair.reference.trim(results=True)
         pair.finish_building()  # Nobody should wait for memory while a compiler runs.
         pair.host.pause(lambda: gate.take_memory(alone=alone))
-    pair.frugal |= pair.info.kind == "cuda" and size > memory * ROOMY
+        pair.room = torch.cuda.mem_get_info()[0] if pair.host.gpu else memory
+    pair.frugal |= pair.info.kind == "cuda" and size > pair.room * ROOMY
 
 
 def _bytes(view: layout.View) -> int:
