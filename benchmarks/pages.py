@@ -30,6 +30,7 @@ FIXED = """
 /leaderboards/by/person/?format=csv /leaderboards/by/model/?format=csv /leaderboards/strategies/?format=csv
 /memory/ /memory/strategies/ /memory/strategies/?q=shared+memory+tiles /memory/propose/ /memory/review/ /memory/audit/
 /memory/advise/ /account/password/ /logout/ /people/1/ /people/invite/ /people/teams/new/ /people/teams/1/
+/runs/benches/
 /models/ /models/new/ /tasks/drafts/new/ /api/v1/models/ /api/v1/drafts/ /api/v1/attention/ /api/v1/spending/
 """
 SAMPLED = """

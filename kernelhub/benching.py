@@ -13,6 +13,7 @@ from apps.benchmarks.judge.verdict import Mode, Precision
 from apps.benchmarks.models import TaskRevision
 from apps.memory.content import storable
 from apps.optimizer.models import Run, Status
+from apps.optimizer.models.runs import BENCH_PREFIX
 from apps.optimizer.reports import BenchReport, RunReport, best_source, printable
 from kernelhub.following import Crew, store
 
@@ -62,7 +63,7 @@ class Bench:
     def _find_or_start(self, revision: TaskRevision) -> Run:
         crew = self.crew
         settings = msgspec.json.encode([crew.search.options(crew.model), crew.device.stack])
-        key = f"bench-{hashlib.sha256(settings).hexdigest()}"
+        key = f"{BENCH_PREFIX}{hashlib.sha256(settings).hexdigest()}"
         run = revision.runs.filter(device=crew.device, author=None, idempotency_key=key).first()
         if run and run in crew.runs:
             return run

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from apps.optimizer.views import drafts, exports, language_models, overview, runs, tasks
+from apps.optimizer.views import benches, drafts, exports, language_models, overview, runs, tasks
 
 urlpatterns = [
     path("", overview.home, name="home"),
@@ -21,6 +21,8 @@ urlpatterns = [
     path("tasks/<int:pk>/r<int:number>/submit/", tasks.new_kernel, name="new_kernel"),
     path("kernels/<int:pk>/edit/", tasks.edit_kernel, name="edit_kernel"),
     path("runs/", runs.runs, name="runs"),
+    path("runs/benches/", benches.benches, name="benches"),
+    path("runs/<int:pk>/bench/", benches.bench, name="bench"),
     path("runs/<int:pk>/", runs.run, name="run"),
     path("runs/<int:pk>/steps/<int:number>/", runs.step, name="step"),
     path("runs/<int:pk>/cancel/", runs.cancel, name="cancel_run"),

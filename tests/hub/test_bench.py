@@ -32,9 +32,8 @@ def test_a_bench_resumes_where_it_was_interrupted_and_names_what_it_leaves_out(t
 
 
 def test_figures_count_a_task_without_a_result_as_one():
-    blank = RunReport(
-        1, "task", "a", "finished", False, "", "H100", "torch", None, None, None, None, 0, 0, 0, [], [], []
-    )
+    blank = RunReport(**dict.fromkeys(RunReport.__struct_fields__))
+    blank = structs.replace(blank, task="task", steps=[], tokens=0, seconds=0)
     outcomes = [("a", 8.0, 4.0), ("a", 1.0, 0.25), ("b", 2.0, None), ("b", None, None)]
     runs = [
         structs.replace(blank, suite=suite, speedup=eager, speedup_vs_compile=over) for suite, eager, over in outcomes

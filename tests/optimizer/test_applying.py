@@ -1,14 +1,16 @@
 import pytest
 from msgspec.structs import replace
 
+from apps.benchmarks.models import Task
 from apps.memory import library_loader
-from apps.memory.models import Evidence, Strategy
+from apps.memory.models import Evidence, Revision, Strategy
 from apps.optimizer import applying, combining, results
-from apps.optimizer.models import Phase
+from apps.optimizer.models import Phase, Run
 from tests.memory.conftest import write_strategy
 from tests.memory.verdicts import passed
 from tests.optimizer.conftest import RECIPES
 from tests.optimizer.test_planning import slug
+from tests.recipes.support import task
 
 
 def applied(step):
@@ -98,3 +100,16 @@ def test_recipes_stop_at_the_bandwidth_unless_algebra_could_spare_the_weights(pl
     player, verdict = play(recipes=True), passed(1.0, bandwidth=0.97)
     player.store(results.store_baseline, replace(verdict, facts=replace(verdict.facts, weight_bytes=weights)))
     assert player.run.phase == phase
+
+
+def test_the_sandbox_says_which_recipes_came_along(db, device, judge):
+    library_loader.load()
+    rows, pool, chain = (
+        Revision.objects.get(strategy__slug=f"generated_{kind}_kernel") for kind in ("row", "pooling", "elementwise")
+    )
+    source = task("x.softmax(1), F.max_pool2d(2 * y, 2)", (8, 64), (2, 4, 32, 32))
+    run = Run.objects.start(Task.objects.create(name="Two").revise(source), device)
+    step = run.steps.create(number=1, writer="recipe", strategy=rows, along=[chain.pk, pool.pk])
+    applying.write(run, step, judge, "cpu")(run)
+    assert (step.along, step.setting) == ([pool.pk], "generated_row_kernel with generated_pooling_kernel")
+    assert "rewritten by: generated_pooling_kernel, generated_row_kernel." in step.kernel.source

@@ -105,3 +105,14 @@ def test_the_curve_rises_only_with_real_gains_and_stays_between_its_ticks(revisi
     assert [y for _, y, _, end in curve.segments if y == end] == [heights[1], heights[2], heights[4]]
     assert {level.name: level.speedup for level in curve.levels} == {"eager": 1, "limit": 10}
     assert (min(heights), max(heights)) == (0.25, 16)
+
+
+def test_a_bench_counts_the_newest_run_of_each_task_and_a_task_without_a_result_as_one(client, viewer, revision):
+    other = Task.objects.create(name="Other").revise(TASK)
+    runs = [finished_run(on, None) for on in (revision, other, other)]
+    Run.objects.update(idempotency_key="bench-1")
+    Run.objects.filter(pk=runs[2].pk).update(result=None, status="failed")
+    client.force_login(viewer)
+    assert f"/runs/{runs[2].pk}/bench/" in client.get("/runs/benches/").text
+    ((_, figures),) = client.get(f"/runs/{runs[0].pk}/bench/").context["figures"]
+    assert (figures.count, figures.geomean, figures.mean_steps) == pytest.approx((2, 2**0.5, 2))

@@ -17,7 +17,7 @@ from tests.web.world import MARKUP, SECRET, finished_run
 PEOPLE = ["anonymous", "viewer", "outsider", "reviewer", "owner", "admin"]
 ANYONE, MEMBERS, ENGINEERS = set(PEOPLE), set(PEOPLE[1:]), set(PEOPLE[2:])
 REVIEWERS, OWNERS, ADMINS = {"reviewer", "admin"}, {"owner", "admin"}, {"admin"}
-TASK_SCOPED = {"task", "run", "kernel", "evaluation", "board", "annotation"}
+TASK_SCOPED = {"task", "run", "kernel", "evaluation", "board", "annotation", "benched"}
 
 METHODS = ("get", "post", "patch", "delete")
 # Memory's pages take several verbs at one URL.
@@ -90,6 +90,8 @@ RULES = {
     "remeasure_all": Rule("", None, ENGINEERS),
     "runs": Rule(),
     "run": Rule("run"),
+    "benches": Rule(),
+    "bench": Rule("benched"),
     "step": Rule("run", post=OWNERS),
     "cancel_run": Rule("run", None, OWNERS),
     "resume_run": Rule("run", None, OWNERS),
@@ -208,7 +210,7 @@ def test_the_benchmark_times_every_page_and_list_behind_the_sign_in():
     untimed = {name for name, rule in RULES.items() if rule.get not in (None, ANYONE)}
     untimed -= {resolve(path).view_name for path in paths}
     single = {name for name in untimed if name.endswith("-detail")} | {"api:run-step", "api:kernel-download"}
-    single |= {"model", "draft", "download_wheel", "api:run-wheel"}
+    single |= {"bench", "model", "draft", "download_wheel", "api:run-wheel"}
     assert untimed - single == {"account_set_password"}  # It only redirects.
 
 

@@ -111,6 +111,7 @@ def world(owner, team, admin, device, library):
         worker=Worker.objects.create(host=MARKUP, device=device, local_id="cuda:0"),
         model=LanguageModel.objects.create(name=MARKUP, base_url="http://127.0.0.1:1", input_price=1, output_price=2),
         draft=Draft.objects.create(author=owner, description=MARKUP, source=f"# {MARKUP}", error=MARKUP, device=device),
+        benched=Run.objects.create(revision=revision, device=device, idempotency_key="bench-1", status="cancelled"),
         team=team,
         owner=owner,
         invitation=invitation,
