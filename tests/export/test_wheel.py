@@ -117,5 +117,8 @@ def test_the_api_says_why_there_is_no_wheel(finished, work, client, owner, revie
     work(run)
     assert client.get(f"/api/v1/runs/{trial}/", headers=headers).json()["status"] == "failed"
     assert "cannot be rebound" in refusal("get", "wheel")
+    client.force_login(owner)
+    for page in reverse("run", args=[trial]), reverse("export_run", args=[run.pk]):
+        assert "cannot be rebound" in client.get(page).text
     run.result.disqualify(reviewer, "It cheats.")
     assert "disqualified: It cheats." in refusal("post", "export")

@@ -188,7 +188,7 @@ def tried(wheel: Wheel, interface: Interface) -> Interface:
 
 def _packs(checks: Any) -> bool:
     """Unless, told nothing of a change to the weights, it gives the very bits that it gives when built again."""
-    calls = [checks.draw(axes) for axes in checks.package.interface.workloads]
+    calls = [checks.draw(axes) for axes in checks.sizes]
 
     def results() -> list[torch.Tensor]:
         return nests.tensors_of([checks.run(checks.model, checks.model, layout.copy(inputs)) for inputs in calls])
