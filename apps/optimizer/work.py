@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
+from msgspec.structs import replace
+
 from apps.benchmarks.judge.client import Judge
 from apps.benchmarks.judge.source import SourceError
 from apps.benchmarks.judge.verdict import Job, Outcome, Verdict
@@ -61,7 +63,8 @@ def _call(run: Run, prompt: str, shorter: Callable[[], str] | None = None) -> ca
 
 
 def _judge_step(run: Run, step: Step, judge: Judge, device: str) -> Save:
-    verdict = _evaluate(judge, run.revision.job(step.kernel, device)) if step.kernel and not step.twin else None
+    job = replace(run.revision.job(step.kernel, device), counters=run.has_writer)
+    verdict = _evaluate(judge, job) if step.kernel and not step.twin else None
     return partial(results.store_verdict, step=step, verdict=verdict)
 
 
@@ -72,7 +75,8 @@ def _confirm(run: Run, judge: Judge, device: str) -> Save:
         submitted = run.steps.get()
         reason = submitted.confirmation.reason if submitted.confirmation else submitted.reason
         return partial(Run.end, status=Status.FAILED, error=reason or "This kernel has been disqualified.")
-    verdict = _evaluate(judge, run.revision.job(step.kernel if step else None, device, confirm=True))
+    job = run.revision.job(step.kernel if step else None, device, confirm=True)
+    verdict = _evaluate(judge, replace(job, counters=run.has_writer or not run.is_benched))
     return partial(results.store_confirmation, step=step, verdict=verdict)
 
 

@@ -137,8 +137,7 @@ class Judge:
     def _start(self) -> None:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._door, door = socket.socketpair()
-        has_gpu = Path("/dev/nvidiactl").exists()
-        options = ["--compilers", *["--inductor"] * has_gpu] if self.compilers else []
+        options = ["--compilers"] * self.compilers
         with door, open(self.folder / "server.log", "ab") as log:
             self._server = subprocess.Popen(
                 [sys.executable, "-P", "-m", "apps.benchmarks.judge.server", *options],

@@ -87,6 +87,9 @@ class Guest:
             torch.backends.cuda.matmul.allow_tf32 = True
         if rehearse:
             precompile.run(self.task, self.kind, self.job, self.device, whole=role == "compiled")
+        elif role == "compiled" and self.device == "cuda":
+            with contextlib.suppress(ImportError, AttributeError, RuntimeError):  # These names are not public.
+                precompile.import_inductor()
 
     def allow_tf32(self, allowed: bool) -> bool:
         """Whether it was allowed before."""
@@ -230,7 +233,7 @@ class Guest:
     def profile(self) -> list[KernelTime]:
         self.results.clear()
         run = lambda: self._run(self.model, self.arguments, self.cotangents)  # noqa: E731
-        return profiler.kernels(run, self.device, self.job.kernel or "")
+        return profiler.kernels(run, self.device, self.job.kernel or "", count=self.job.counters)
 
     def trim(self, results: bool) -> None:
         if results:

@@ -98,6 +98,7 @@ class Pair:
         self.weights = 0, 1.0
         self.axes: Axes = {}
         self._wants_rehearsal = bool(host.gpu)
+        self._started: dict[str, Side] = {}
 
     def finish_building(self) -> None:
         """Whatever would compile later in the verdict fills its cache now, in a process that is then discarded.
@@ -107,6 +108,7 @@ class Pair:
         sides, wanted, self._wants_rehearsal = [], self._wants_rehearsal, False
         if wanted and self.job.compile_baseline:
             sides.append(self._baseline("compiled", rehearse=True))
+            self._started["compiled"] = self._baseline("compiled")
         if wanted and self.incumbent not in (None, self.job.kernel):
             sides.append(self._baseline("incumbent", rehearse=_can_rehearse(self.incumbent)))
         self.kernel.finish_loading()
@@ -115,6 +117,8 @@ class Pair:
         for side in sides:
             side.finish_loading()
             side.party.close()
+        for side in self._started.values():
+            side.finish_loading()
 
     def _baseline(self, name: str, *, rehearse: bool = False) -> Side:
         kernel, role = (self.incumbent, "kernel") if name == "incumbent" else (None, name)
@@ -139,7 +143,7 @@ class Pair:
     def replace_kernel(self, name: str) -> None:
         """The "incumbent" or the "compiled" reference takes the kernel's place."""
         self.kernel.party.close()
-        self.kernel = self._baseline(name)
+        self.kernel = self._started.pop(name, None) or self._baseline(name)
         self.copy_weights = False
         if not self.reference.party.is_open:
             self.revive_reference()

@@ -1,5 +1,6 @@
 """Fills torch.compile's caches from fake tensors, which take no device memory. For a sandbox that is then discarded."""
 
+import importlib
 from types import ModuleType
 from typing import Any
 from unittest.mock import patch
@@ -12,6 +13,16 @@ from torch.utils._pytree import tree_map_only
 from apps.benchmarks.judge import loading
 from apps.benchmarks.judge.verdict import Job, Mode
 from kernelhub.runtime import library
+
+INDUCTOR = ("compile_fx", "scheduler", "select_algorithm", "codegen.triton", "runtime.triton_heuristics")
+
+
+def import_inductor() -> None:
+    """Even a compile that finds its cache filled spends seconds on these imports, and on hashing torch and Triton."""
+    for name in INDUCTOR:
+        importlib.import_module(f"torch._inductor.{name}")
+    importlib.import_module("torch._inductor.codecache").torch_key()
+    importlib.import_module("torch._inductor.runtime.triton_compat").triton_key()
 
 
 def run(task: ModuleType, kind: Any, job: Job, device: str, *, whole: bool) -> None:

@@ -36,9 +36,9 @@ def peak_bytes(run: Run, device: str) -> int:
     return max(itertools.accumulate((event["args"]["Bytes"] for event in changes), initial=0))
 
 
-def kernels(run: Run, device: str, text: str) -> list[KernelTime]:
+def kernels(run: Run, device: str, text: str, *, count: bool) -> list[KernelTime]:
     merged: dict[str, KernelTime] = {}
-    for item in _on_gpu(run, text) if device == "cuda" else _on_cpu(run, text):
+    for item in _on_gpu(run, text, count) if device == "cuda" else _on_cpu(run, text):
         known = merged.get(item.name)
         merged[item.name] = replace(known, ms=known.ms + item.ms, launches=known.launches + 1) if known else item
     return sorted(merged.values(), key=lambda item: -item.ms)
@@ -55,7 +55,7 @@ def _events(recording: profile) -> list[dict[str, Any]]:
     return sorted((event for event in events if "ts" in event), key=lambda event: event["ts"])
 
 
-def _on_gpu(run: Run, text: str) -> list[KernelTime]:
+def _on_gpu(run: Run, text: str, count: bool) -> list[KernelTime]:
     with profile(use_device="cuda", use_cpu=False, use_kineto=True) as recording:
         run()
     found: list[KernelTime] = []
@@ -80,7 +80,7 @@ def _on_gpu(run: Run, text: str) -> list[KernelTime]:
                 )
             )
     # Counters take a second, which is spent only where there is code that a writer could change.
-    if any(item.own for item in found) and len(launched) <= counters.MOST_LAUNCHES and counters.permitted():
+    if count and any(item.own for item in found) and len(launched) <= counters.MOST_LAUNCHES and counters.permitted():
         with contextlib.suppress(RuntimeError, ValueError):
             for index, counted in list(zip(launched, counters.read(run), strict=True)):
                 found[index] = replace(found[index], counters=counted)

@@ -11,12 +11,7 @@ import traceback
 from pathlib import Path
 from unittest.mock import patch
 
-import psutil
-import torch
-
 from apps.benchmarks.judge import arbiter, sandbox
-
-INDUCTOR = ("compile_fx", "scheduler", "select_algorithm", "codegen.triton", "runtime.triton_heuristics")
 
 
 def serve(door: socket.socket) -> None:
@@ -48,31 +43,11 @@ def _import_compilers() -> None:
             importlib.import_module(name)
 
 
-def _import_inductor() -> bool:
-    """Spares each cold torch.compile these imports and the hashing of torch and Triton. False if it spoils forking."""
-    process = psutil.Process()
-    threads = process.num_threads()
-    with patch.dict(os.environ, PYTORCH_NVML_BASED_CUDA_CHECK="1"):
-        try:
-            for name in INDUCTOR:
-                importlib.import_module(f"torch._inductor.{name}")
-            importlib.import_module("torch._inductor.codecache").torch_key()
-            importlib.import_module("torch._inductor.runtime.triton_compat").triton_key()
-        except (ImportError, AttributeError, RuntimeError):
-            traceback.print_exc()
-            return False
-    has_driver = any("nvidia-uvm" in os.path.realpath(path) for path in Path("/proc/self/fd").iterdir())
-    return not (has_driver or torch.cuda.is_initialized() or process.num_threads() > threads)
-
-
 if __name__ == "__main__":
+    entrance = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ.get('PATH', os.defpath)}"
     if "--compilers" in sys.argv:
         _import_compilers()
-    if "--inductor" in sys.argv and not _import_inductor():
-        print("Inductor cannot be imported ahead of a fork here. Starting again without it.", flush=True)
-        os.execv(sys.executable, [word for word in sys.orig_argv if word != "--inductor"])
-    entrance = socket.socket(fileno=os.dup(0))
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     serve(entrance)
     os._exit(0)

@@ -73,6 +73,7 @@ class Job(Struct, frozen=True):
     limits: Limits = Limits()
     workload: int | None = None  # Judge on this entry of WORKLOADS alone, and on no unseen size.
     incumbent: str | None = None  # A kernel to check and time as a further baseline.
+    counters: bool = True  # Read a GPU's hardware counters, which keeps it from other verdicts for about a second.
 
     @property
     def build_timeout(self) -> float:

@@ -122,12 +122,6 @@ def rounds_to_tf32(program: Program, conv: Node) -> bool:
     return _drops_low_bits(program.job.device, conv.source.shape, conv["weight"].shape, geometry)
 
 
-def is_coarse(program: Program) -> bool:
-    """Whether some convolution of the reference keeps only 11 bits, so that nothing is lost if the others do."""
-    layers = [node for node in program.nodes if is_layer(node, "convolution") and not node.constant]
-    return any(node.dtype != torch.float32 or rounds_to_tf32(program, node) for node in layers)
-
-
 @cache
 def _drops_low_bits(device: str, shape: tuple[int, ...], filters: tuple[int, ...], geometry: tuple[Any, ...]) -> bool:
     weight = torch.zeros(filters, device=device)

@@ -169,7 +169,7 @@ def best_tiling(conv: Node, precise: bool) -> Tiling | None:
         if (across := (strips * STRIP + width.halo) // rows - width.halo) > 0
     }
     tilings = [
-        Tiling(found, *conv.source.shape[:2], conv.shape[1], conv.dtype.itemsize, precise, tile)
+        Tiling(found, conv.shape[0], conv.source.shape[1], conv.shape[1], conv.dtype.itemsize, precise, tile)
         for tile in sorted(tiles)
     ]
     fitting = [tiling for tiling in tilings if 2 * (tiling.shared + 1100) <= SHARED_BYTES and width.spread <= 8]

@@ -24,12 +24,13 @@ FULL_CHANNELS = 32  # cuDNN takes as long over fewer.
 FLOAT_RATE, TENSOR_RATE, BYTE_RATE = 34e12, 550e12, 2.6e12
 
 
-def convolve(program: Program, conv: Node, coarse: bool) -> Node | None:
-    """None where another way should be faster. A `coarse` result may be as far off as TF32's."""
+def convolve(program: Program, conv: Node, like: Node | None = None) -> Node | None:
+    """None where another way should be faster. It is as precise as PyTorch is with this convolution, or with `like`."""
     if program.capability != 90 or program.job.precision == Precision.EXACT:
         return None
     if not linear_maps.is_layer(conv, "convolution") or conv["groups"] > 8:
         return None
+    coarse = conv.dtype != torch.float32 or linear_maps.rounds_to_tf32(program, like or conv)
     tiling = best_tiling(conv, precise=not coarse)
     if not tiling or sum(map(len, tiling.columns)) > MOST_COLUMNS or not worthwhile(program, conv, tiling):
         return None
@@ -49,7 +50,7 @@ def convolve(program: Program, conv: Node, coarse: bool) -> Node | None:
 def worthwhile(program: Program, conv: Node, tiling: Tiling) -> bool:
     work, read, written = linear_maps.flops(conv), conv.source.numel, conv.numel
     if tiling.precise or direct.suits(program, conv):
-        rival = work / FLOAT_RATE + 4 * (read + written) * (1 + conv["transposed"]) / BYTE_RATE
+        rival = work * conv["groups"] / FLOAT_RATE + 4 * (read + written) * (1 + conv["transposed"]) / BYTE_RATE
     else:  # cuDNN in 16 bits, with its passes to change the layout and, from float32, to measure the range.
         work *= max(conv["groups"], FULL_CHANNELS // tiling.inputs)
         rival = work / TENSOR_RATE + conv.dtype.itemsize * (3 * read + 2 * written) / BYTE_RATE

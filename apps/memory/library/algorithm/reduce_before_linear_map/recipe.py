@@ -136,9 +136,8 @@ def shifted(weight: Node, dim: int, by: int, length: int) -> Node:
 
 def as_precise(program: Program, old: Node, new: Node) -> Node | None:
     """cuDNN must not choose TF32 for the new shape if it kept float32 for the old."""
-    coarse = linear_maps.rounds_to_tf32(program, old)
-    if own := warpgroups.convolve(program, new, coarse):
+    if own := warpgroups.convolve(program, new, like=old):
         return own
     if program.on_gpu and direct.suits(program, new):
         return direct.convolve(new)
-    return None if linear_maps.rounds_to_tf32(program, new) and not coarse else new
+    return None if linear_maps.rounds_to_tf32(program, new) and not linear_maps.rounds_to_tf32(program, old) else new

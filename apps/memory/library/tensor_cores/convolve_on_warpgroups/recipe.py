@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from apps.memory.recipes import linear_maps, warpgroups
+from apps.memory.recipes import warpgroups
 from apps.memory.recipes.graph import Program, Stage
 
 STAGE = Stage.SPECIAL
 
 
 def apply(program: Program) -> Program:
-    return program.rewrite(partial(warpgroups.convolve, program, coarse=linear_maps.is_coarse(program)))
+    return program.rewrite(partial(warpgroups.convolve, program))
