@@ -119,7 +119,7 @@ class KernelForm(forms.Form):
 
     incumbent = forms.BooleanField(
         required=False,
-        label="This is the kernel in production",
+        label="It is in production today",
         help_text="Later runs start from it, and their winners are timed against it.",
     )
 

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from statistics import fmean, geometric_mean, median
 from typing import NamedTuple, Self
 
+from django.db.models import Prefetch
 from msgspec import Struct
 
 from apps.accounts.models import Team
 from apps.benchmarks.judge.verdict import Outcome, WorkloadResult
+from apps.memory.models import Revision
 from apps.optimizer.models import Run, Step, Writer
 
 KEEP_THE_REFERENCE = "\n\nclass ModelNew(Model):\n    pass\n"
@@ -272,10 +274,16 @@ class Move(Struct, frozen=True):
 
 
 def moves(team: Team | None) -> Iterator[Move]:
-    related = ("run__revision__task", "run__device", "parent", "strategy__strategy", "kernel")
-    steps = Step.objects.visible_to_team(team).exclude(finished_at=None).order_by("run_id", "number")
-    steps = steps.prefetch_related("plans")
-    return map(Move.of, steps.select_related(*related, "evaluation", "confirmation").iterator(chunk_size=100))
+    """A few runs at a time, so that what their steps share is read once and the first line comes at once."""
+    slugs = Revision.objects.select_related("strategy").only("strategy__slug")
+    related = Step.objects.select_related("parent", "kernel", "evaluation", "confirmation")
+    read = [field.name for field in Step._meta.concrete_fields if field.name not in ("terms", "offered")]
+    verdict = ("verdict", "reason", "speedup", "disqualified_at")
+    read += ["parent__number", "kernel__source", "confirmation__speedup", *(f"evaluation__{name}" for name in verdict)]
+    steps = related.exclude(finished_at=None).only(*read).prefetch_related("plans", Prefetch("strategy", slugs))
+    runs = Run.objects.visible_to_team(team).select_related("revision__task", "device").order_by("id")
+    for run in runs.prefetch_related(Prefetch("steps", steps)).iterator(chunk_size=20):
+        yield from map(Move.of, run.steps.all())
 
 
 def best_source(run: Run) -> str | None:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from apps.benchmarks.judge.verdict import TensorInfo
 from apps.optimizer import plans, replies, results
-from apps.optimizer.models import Run, StepStatus, Ticket
+from apps.optimizer.models import Run, RunError, StepStatus, Ticket
 from tests.memory.verdicts import CPU, GPU, passed
 from tests.optimizer.conftest import Player
 from tests.optimizer.llm_server import MODEL, reply
@@ -127,6 +127,8 @@ def test_an_agent_may_have_its_plan_checked_first_without_a_worker(attend):
     run.answer(1, GOOD)
     assert (run.awaited_step.label, Ticket.objects.exists()) == ("step1-2", False)
     assert "It passed its check" in run.awaited_step.prompt
+    with pytest.raises(RunError, match="that plan already"):
+        run.answer(1, GOOD)
 
 
 def test_an_agents_plan_and_code_take_one_round_trip_and_the_repair_hears_of_the_plans_fault(attend):

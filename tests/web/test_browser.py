@@ -22,10 +22,11 @@ def visit(page, live_server, world):
 
 def test_every_page_fits_a_phone_labels_its_fields_and_shows_markup_as_text(page, live_server, visit, world, admin):
     admin.teams.add(world.team)
+    admin.drafts.add(world.draft)
     visit("admin", "/")
     page.set_viewport_size({"width": 360, "height": 700})
     for url, rule in urls(world):
-        if rule.get and not any(part in url for part in ("/api/", "download", "healthz", "/similar/")):
+        if rule.get and not any(part in url for part in ("/api/", "download", "healthz", "metrics", "/similar/")):
             page.goto(live_server.url + url)
             found = page.evaluate(
                 """() => ({

@@ -9,6 +9,7 @@ from schemathesis import GenerationMode
 from schemathesis.specs.openapi.checks import response_schema_conformance
 
 from apps.accounts.models import Scope
+from apps.optimizer.models import Draft
 from kernelhub.wsgi import application
 from tests.web.world import bearer
 
@@ -31,7 +32,8 @@ def test_no_request_makes_the_api_fail_or_stray_from_its_schema(schema, world, a
     headers, answered = bearer(admin, Scope.ADMIN), set()
     rows = {"tasks": world.task, "runs": world.run, "kernels": world.kernel, "evaluations": world.evaluation}
     rows |= {"boards": world.board, "devices": world.device, "workers": world.worker, "teams": world.team}
-    rows |= {"people": world.owner, "invitations": world.invitation}
+    rows |= {"people": world.owner, "invitations": world.invitation, "models": world.model}
+    rows |= {"drafts": Draft.objects.create(author=admin, description="Sort", device=world.device)}
     for result in schema.get_all_operations():
         operation = result.ok()
         cases = operation.as_strategy() | operation.as_strategy(generation_mode=GenerationMode.NEGATIVE)

@@ -50,7 +50,7 @@ def _is_storable(value: Any) -> bool:
 
 
 def _check_name(name: str) -> None:
-    if name == settings.LLM_MODEL or Worker.objects.online().shared().exclude(endpoint="").filter(model=name).exists():
+    if name == settings.LLM_MODEL or name in Worker.objects.online().shared().exclude(endpoint="").model_names():
         raise ValidationError("A worker's environment already offers a model of this name.")
 
 

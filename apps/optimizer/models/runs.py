@@ -349,5 +349,7 @@ class Run(models.Model):
             step = self.awaited_step
             if not step or step.number != number:
                 raise RunError(f"Step {number} of {self} is not waiting for a reply.")
+            if step.plans.filter(reply=storable(reply)).exclude(reply="").exists():
+                raise RunError(f"Step {number} of {self} has that plan already. Fetch its new prompt.")
             step.receive(storable(reply))
             self.enqueue()
