@@ -23,7 +23,7 @@ from tests.optimizer.llm_server import MODEL, LlmServer, reply
 
 POLL_SECONDS = 0.005
 TOLERANCE = 0.03
-WIDTH, ROWS = 4096, {"cuda": 1024, "cpu": 32}
+WIDTH, ROWS = 4096, {"cuda": 4096, "cpu": 32}
 # A sandbox's parent is its arbiter, which takes the locks. Its build cache is the one place that outlasts it.
 NOTE = """
 import os, time, torch
@@ -106,7 +106,7 @@ class Watch(threading.Thread):
 
     def run(self) -> None:
         while not self.over.wait(POLL_SECONDS):
-            inodes = {path.stat().st_ino for path in self.locks.glob("*") if path.suffix in (".clock", ".memory")}
+            inodes = {path.stat().st_ino for path in self.locks.glob("*.clock")}
             before, table = time.monotonic(), Path("/proc/locks").read_text()
             for pid, inode in re.findall(r"(?m)^\d+: FLOCK +ADVISORY +WRITE +(\d+) \w+:\w+:(\d+)", table):
                 if int(inode) in inodes:

@@ -17,6 +17,7 @@ from apps.memory import proof
 from apps.memory.content import storable
 from apps.memory.models import Origin, Revision, Strategy
 from apps.memory.recipes import client as recipes
+from apps.memory.terms import Memory
 from apps.optimizer import advising, combining, results
 from apps.optimizer.models import Run, Step, StepStatus, Writer
 
@@ -74,7 +75,11 @@ def match(run: Run, judge: Judge, device: str) -> Callable[[Run], None]:
         found, hidden = _ask(judge, "matching", request, tuple[list[str], list[str]]) if candidates else ([], [])
     except ScriptError as error:
         return partial(results.store_matches, matches=[], note=f"Recipes could not be matched: {error}")
-    matches = [item.pk for item in strategies if item.slug in found or (item.slug in hidden and item.pk not in tried)]
+    records = (
+        proof.records(advising.situation(run, parent), run.team) if hidden and run.memory_mode != Memory.NONE else {}
+    )
+    beaten = {*tried, *(pk for pk, record in records.items() if record.gain < 0)}
+    matches = [item.pk for item in strategies if item.slug in found or (item.slug in hidden and item.pk not in beaten)]
     return partial(results.store_matches, matches=matches)
 
 

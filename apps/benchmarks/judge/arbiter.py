@@ -3,7 +3,7 @@
 import os
 import socket
 import traceback
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -60,10 +60,18 @@ class Arbiter:
         return [*found, devices.cpu()]
 
     def _execute(self, request: wire.Execute) -> wire.Executed:
-        party = Party(self._host(request.device, Limits()), "script", Fault)
-        try:
+        host = self._host(request.device, Limits())
+
+        def attempt() -> wire.Executed:
             arguments = {"function": request.function, "argument": request.argument}
+            party = Party(host, "script", Fault)
             return wire.Executed(party.ask("execute", Any, seconds=request.timeout, **arguments))
+
+        try:
+            with suppress(Crowded):
+                return attempt()
+            host.gate.take_memory()
+            return attempt()
         except Crowded as crowded:
             return wire.Executed(error=str(crowded.fault))
         except Fault as fault:

@@ -30,10 +30,6 @@ def _sane(counted: dict[str, float]) -> dict[str, float]:
     return {name: round(value, 1) for name, value in counted.items() if name in METRICS and 0 <= value < 1e18}
 
 
-def _reason(fault: Rejected | Crowded, baseline: str) -> str:
-    return str(fault.fault if isinstance(fault, Crowded) else fault).replace("The kernel", baseline, 1)[:500]
-
-
 @contextlib.contextmanager
 def _crowding() -> Iterator[None]:
     """The arbiter itself can run out of GPU memory, even as it starts CUDA."""
@@ -81,8 +77,7 @@ class Trial:
 
     def _attempt_alone(self) -> None:
         self.host.dismiss()
-        if not self.host.gate.memory.is_exclusive:
-            self.host.gate.take_memory(alone=True)
+        self.host.gate.take_memory()
         # A task with small tensors holds no lock on the memory, and yet may fill it for a while.
         # Verdicts that wait for the lock keep their CUDA contexts, so less and less is asked for.
         start = time.monotonic()
@@ -180,7 +175,7 @@ class Trial:
                 for case, timing in zip(checked, timings, strict=True)
             ]
         except (Rejected, Crowded) as fault:
-            return [replace(timing, incumbent_error=_reason(fault, "The incumbent")) for timing in timings]
+            return [replace(timing, incumbent_error=self._reason(fault, "The incumbent")) for timing in timings]
 
     def _with_compiled(self, pair: Pair, cases: list[Checked], timings: list[Timing]) -> list[Timing]:
         """torch.compile is a baseline, so its values are not checked."""
@@ -193,9 +188,15 @@ class Trial:
                 found.append(replace(timing, compile_ms=self._beside(pair, case, timing, None)))
         except (Rejected, Crowded) as fault:
             found += [
-                replace(timing, compile_error=_reason(fault, "torch.compile")) for timing in timings[len(found) :]
+                replace(timing, compile_error=self._reason(fault, "torch.compile")) for timing in timings[len(found) :]
             ]
         return found
+
+    def _reason(self, fault: Rejected | Crowded, baseline: str) -> str:
+        """A baseline that ran out of memory beside other verdicts has not failed yet."""
+        if isinstance(fault, Crowded) and not self.host.gate.memory.is_exclusive:
+            raise fault
+        return str(fault.fault if isinstance(fault, Crowded) else fault).replace("The kernel", baseline, 1)[:500]
 
     def _beside(self, pair: Pair, case: Checked, kernel: Timing, check: Check | None) -> float:
         """A baseline's time. It and the kernel were each timed beside eager, which carries one over to the other."""

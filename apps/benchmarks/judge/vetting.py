@@ -6,6 +6,7 @@ import torch
 
 from apps.benchmarks.judge import compare, layout, probes, usage
 from apps.benchmarks.judge.faults import TaskError
+from apps.benchmarks.judge.gate import SEATS
 from apps.benchmarks.judge.layout import Layout
 from apps.benchmarks.judge.pair import Pair, Result
 from apps.benchmarks.judge.probes import PLAIN, Probe
@@ -13,10 +14,13 @@ from apps.benchmarks.judge.verdict import Facts, Mode, Precision, TensorInfo
 
 Sample = dict[str, torch.Tensor]
 SAMPLE_SIZE = 1 << 16
-# Parts of the device's memory that a task's inputs, weights and outputs may take: at all, without giving memory back
-# between calls, beside other verdicts, and beside any. Each is held about six times over.
-LARGEST = {"cuda": 1 / 4, "cpu": 1 / 8}
-ROOMY, SOCIABLE, NEGLIGIBLE = 1 / 6.2, 1 / 24, 1 / 400
+# Parts of the device's memory that a task's inputs, weights and outputs may take: at all, and without giving memory
+# back between calls.
+LARGEST, ROOMY = {"cuda": 1 / 4, "cpu": 1 / 8}, 1 / 6.2
+# A verdict holds those about five times over, and what the reference allocates in a call three times: once in float64.
+COPIES, PEAK_COPIES = 5, 3
+# Of the memory: what verdicts may reserve, the rest being for their CUDA contexts, and what needs no reservation.
+RESERVED, NEGLIGIBLE = 0.65, 1 / 80
 
 
 def sample(tensor: torch.Tensor) -> torch.Tensor:
@@ -65,8 +69,8 @@ def vet(pair: Pair) -> Facts:
     operators, flops, is_random = reference.ask("census", tuple[dict[str, int], int, bool])
     facts = _facts(operators, flops, list(given.views.values()), outputs, list(weights.views.values()))
     _check_size(pair, facts.compulsory_bytes)
-    if pair.axes and pair.host.gpu:  # At a long sequence, attention's scores dwarf the inputs, weights and outputs.
-        _make_room(pair, 2 * reference.ask("peak", int))
+    if pair.host.gpu:  # Intermediate results, such as attention's scores, may dwarf the inputs, weights and outputs.
+        _make_room(pair, facts.compulsory_bytes, reference.ask("peak", int))
     _check_repeatable(pair, probe, first, is_random)
     return facts
 
@@ -93,15 +97,15 @@ def _check_size(pair: Pair, size: int) -> None:
     _make_room(pair, size)
 
 
-def _make_room(pair: Pair, size: int) -> None:
-    memory = pair.info.memory
-    gate, alone = pair.host.gate, size > memory * SOCIABLE
-    if size > memory * NEGLIGIBLE and not (gate.memory.is_exclusive if alone else gate.memory.is_held):
+def _make_room(pair: Pair, size: int, peak: int = 0) -> None:
+    gate, share = pair.host.gate, (COPIES * size + PEAK_COPIES * peak) / pair.info.memory
+    seats = min(SEATS, math.ceil(SEATS * share / RESERVED))
+    if share > NEGLIGIBLE and seats > gate.memory.count:
         pair.reference.trim(results=True)
         pair.finish_building()  # Nobody should wait for memory while a compiler runs.
-        pair.host.pause(lambda: gate.take_memory(alone=alone))
-        pair.room = torch.cuda.mem_get_info()[0] if pair.host.gpu else memory
-    pair.frugal |= pair.info.kind == "cuda" and size > pair.room * ROOMY
+        pair.host.pause(lambda: gate.take_memory(seats))
+        pair.room = torch.cuda.mem_get_info()[0] if pair.host.gpu else pair.info.memory
+    pair.frugal |= pair.info.kind == "cuda" and max(size, 2 * peak * bool(pair.axes)) > pair.room * ROOMY
 
 
 def _bytes(view: layout.View) -> int:

@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 import msgspec
+import torch
 
 from apps.benchmarks.judge import loading
 from apps.memory.recipes import ranges
@@ -83,6 +84,8 @@ def changing(program: Program, applied: Sequence[Recipe], candidates: Sequence[R
             turn = sum(_rank(other) < _rank(recipe) for other in applied)
             if any(_apply(each[turn], recipe) is not each[turn] for each in states):
                 slugs.append(recipe.slug)
+        except torch.OutOfMemoryError:
+            raise  # The host is crowded, and will ask again.
         except Exception as error:  # noqa: BLE001 - One faulty recipe must not hide the others.
             print(f"{recipe.slug} failed: {error!r}", file=sys.stderr)
     return slugs

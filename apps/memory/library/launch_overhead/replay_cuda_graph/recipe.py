@@ -7,8 +7,8 @@ from apps.memory.recipes.primitives import computed
 from apps.memory.recipes.recurrent import RECURRENT
 
 STAGE = Stage.REPLAY
-COPIED_PER_LAUNCH = 4 << 20  # Copying this many bytes in or out takes about as long as a launch from Python.
-MOVED_PER_LAUNCH = 64 << 20  # Kernels that move more outlast their launches.
+COPIED_PER_LAUNCH = 40 << 20  # Copying this many bytes takes less time than a launch from Python with cold caches.
+MOVED_PER_LAUNCH = 256 << 20  # Kernels that move more outlast their launches.
 WRAPPER = '''
 def replayed(forward):
     """A graph reads and writes fixed addresses, so inputs are copied in and results are copied out."""
