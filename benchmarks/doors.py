@@ -29,7 +29,7 @@ from kernelhub import hub, paths
 from tests.hub import process
 from tests.optimizer.llm_server import MODEL, LlmServer, reply
 
-HELP_MS, STEP_MS, STEPS, WARM_UP = 300, 100, 12, 2
+HELP_MS, STEP_MS, STEPS, WARM_UP = 300, 100, 24, 2
 DOORS = ("page", "rest", "mcp", "cli")
 SERIAL = itertools.count()
 

@@ -1,17 +1,19 @@
 """One django-q cluster, run in a process that the supervisor forked."""
 
-import importlib
+import gc
 import multiprocessing
 import os
 import uuid
+from contextlib import suppress
 from typing import Any
 
 from django_q.cluster import Sentinel
 from django_q.signals import post_execute
 
 from apps.memory.content import storable
+from apps.optimizer import llm
 from apps.optimizer.broker import CHECKUP, LeasingBroker
-from apps.optimizer.models import Ticket, Worker
+from apps.optimizer.models import LanguageModel, Ticket, Worker
 from apps.optimizer.tasks import patiently
 
 
@@ -23,7 +25,9 @@ class Cluster(Sentinel):
 
 def serve(worker: Worker) -> None:
     if worker.model:
-        importlib.import_module("openai.resources.chat")  # Once, or the first call of each slot would take a second.
+        with suppress(llm.Refused):  # Once, before the slots are forked.
+            llm.warm_up(LanguageModel.objects.provider(worker.model))
+    gc.freeze()  # A collection would otherwise walk, and so copy, all that a fork inherits.
     post_execute.connect(_retry_failure)
     events = multiprocessing.Event(), multiprocessing.Event()
     cluster = Cluster(*events, uuid.uuid4(), LeasingBroker(worker.queue, worker), start=False)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+from contextlib import suppress
 from decimal import ROUND_UP, Decimal
 from functools import cache
 from typing import TYPE_CHECKING, Any, Self
@@ -116,6 +117,14 @@ def from_environment() -> Provider:
 def endpoint() -> str:
     """Tells two servers apart without showing an address, which may hold a password."""
     return hashlib.sha256(os.fsencode(from_environment().base_url)).hexdigest()
+
+
+def warm_up(provider: Provider) -> None:
+    """Make the client, which takes a second and opens no connection. A bad address is left for a call to report."""
+    import httpx2
+
+    with suppress(UnicodeError, httpx2.InvalidURL):
+        _ = _client(provider.base_url, _key(provider), provider.timeout).chat.completions.with_raw_response
 
 
 def complete(provider: Provider, prompt: str) -> Completion:

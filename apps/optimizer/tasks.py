@@ -72,8 +72,9 @@ def _advance_run(ticket: Ticket, run: Run, device_id: str) -> None:
     elif ticket.last_words:
         save = partial(Run.end, status=Status.FAILED, error=ticket.last_words)
     else:
-        started = run.started_at or timezone.now()
-        Run.objects.filter(pk=run.pk, status=Status.QUEUED).update(status=Status.RUNNING, started_at=started)
+        if run.status == Status.QUEUED:
+            started = run.started_at or timezone.now()
+            Run.objects.filter(pk=run.pk, status=Status.QUEUED).update(status=Status.RUNNING, started_at=started)
         step = run.open_step
         log.info("%s: %s", run, f"{step.status} {step}" if step else run.get_phase_display().lower())
         save = work.perform(run, judge(), device_id)
