@@ -3,9 +3,15 @@
 The kernel's own source is compiled apart from the binding, so that neither nvcc nor the kernel sees torch's headers.
 """
 
+import ctypes
+import struct
 from collections.abc import Sequence
+from typing import Any
+
+import torch
 
 from . import toolchain
+from .quick import Launcher
 from .signature import Parameter, Signature
 
 BINDING = """\
@@ -36,10 +42,13 @@ CUDA_LAUNCH = """\
 # torch adds these for its own half types. The quick build has none of them.
 TORCH_DEFINES = ("HALF_OPERATORS", "HALF_CONVERSIONS", "BFLOAT16_CONVERSIONS", "HALF2_OPERATORS")
 C_TYPES = {"Tensor": "void*", "int": "int64_t", "float": "double", "bool": "bool"}
+CTYPES = {"Tensor": ctypes.c_void_p, "int": ctypes.c_int64, "float": ctypes.c_double, "bool": ctypes.c_bool}
 
 
-def build(namespace: str, language: str, source: str, flags: Sequence[str], signatures: list[Signature]) -> None:
-    """Implement the operators that are already defined under `namespace`."""
+def build(
+    namespace: str, language: str, source: str, flags: Sequence[str], signatures: list[Signature]
+) -> dict[str, Launcher]:
+    """Implement the operators under `namespace`, and return their functions for callers that need no dispatcher."""
     from torch.utils.cpp_extension import load
 
     on_gpu = language == "cuda"
@@ -60,7 +69,7 @@ def build(namespace: str, language: str, source: str, flags: Sequence[str], sign
         for name, text in files.items():
             if not (folder / name).exists():
                 (folder / name).write_text(text)
-        load(
+        path = load(
             namespace,
             [str(folder / name) for name in files],
             extra_cflags=["-O1"] if on_gpu else [*toolchain.CPP_FLAGS, *flags],
@@ -73,6 +82,23 @@ def build(namespace: str, language: str, source: str, flags: Sequence[str], sign
             build_directory=str(folder),
             is_python_module=False,
         )
+    library = ctypes.CDLL(path)
+    return {signature.name: _launcher(library[f"kernelhub_{signature.name}"], signature) for signature in signatures}
+
+
+def _launcher(entry: Any, signature: Signature) -> Launcher:
+    entry.restype, types = ctypes.c_char_p, [CTYPES[parameter.schema_type] for parameter in signature.parameters]
+    if signature.device != "cuda":
+        entry.argtypes = types
+        return entry
+    entry.argtypes, pack = [*types, ctypes.c_char_p, ctypes.c_void_p], struct.Struct("7q").pack
+
+    def launch(*arguments: Any) -> None:
+        stream = torch._C._cuda_getCurrentRawStream(torch._C._cuda_getDevice())
+        if error := entry(*arguments[:-1], pack(*arguments[-1]), stream):
+            raise RuntimeError(f"{signature.name} failed to launch: {error.decode()}")
+
+    return launch
 
 
 def _declaration(signature: Signature) -> str:

@@ -1,7 +1,8 @@
 """A built source, with a callable for each of its entry points."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ import torch
 from . import extension, quick, signature, toolchain
 
 Extent = int | Sequence[int]
+KIND = attrgetter("dtype", "is_cuda", "is_cpu")
 DEFAULT_BUILD = "quick" if __package__ == "kernelhub.runtime" else "extension"  # Any other copy is in a wheel.
 
 # By namespace. An operator can be defined only once in a process, and lives as long as its torch library does.
@@ -16,27 +18,48 @@ BUILT: dict[str, tuple[torch.library.Library, dict[str, "Function"]]] = {}
 
 
 class Function:
-    """Both builds implement one torch operator, which is how torch.compile sees the call without a graph break."""
+    """Both builds implement one torch operator, which is how torch.compile sees the call without a graph break.
+
+    Any other call goes around the dispatcher. With cold caches, each line here takes microseconds.
+    """
 
     def __init__(self, declared: signature.Signature, operator: Any, launcher: quick.Launcher) -> None:
         self.signature, self.operator, self.launcher = declared, operator, launcher
         self.on_gpu = declared.device == "cuda"
+        self.passed: set[tuple[Any, ...]] = set()  # The kinds of arguments, all tensors, that were checked.
 
     def __call__(
         self, *arguments: Any, grid: Extent | None = None, block: Extent | None = None, shared: int = 0
     ) -> None:
-        launch = []
-        if self.on_gpu:
-            if grid is None or block is None:
-                raise TypeError(f"{self.signature.name} needs grid= and block=")
-            launch = [[*_three(grid), *_three(block), shared]]
-            if 0 in launch[0][:3]:
-                return
+        if not self.on_gpu:
+            launch: tuple[list[int], ...] = ()
+        elif type(grid) is int and type(block) is int and grid:
+            launch = ([grid, 1, 1, block, 1, 1, shared],)
+        elif grid is None or block is None:
+            raise TypeError(f"{self.signature.name} needs grid= and block=")
+        elif 0 in _three(grid):
+            return
+        else:
+            launch = ([*_three(grid), *_three(block), shared],)
         if torch.compiler.is_compiling():
             self.operator(*arguments, *launch)
         else:
+            self.launcher(*self.raw(arguments), *launch)
+
+    def raw(self, arguments: tuple[Any, ...]) -> Iterable[Any]:
+        """Checked, and with addresses for tensors."""
+        try:
+            kinds = tuple(map(KIND, arguments))
+        except AttributeError:
             self.signature.check(arguments)
-            self.launcher(*arguments, *launch)
+            return [
+                value.data_ptr() if isinstance(value, torch.Tensor) else 0 if value is None else value
+                for value in arguments
+            ]
+        if kinds not in self.passed:
+            self.signature.check(arguments)
+            self.passed.add(kinds)
+        return map(torch.Tensor.data_ptr, arguments)
 
 
 class Library:
@@ -60,9 +83,8 @@ def _build(
 ) -> tuple[torch.library.Library, dict[str, Function]]:
     device = "cuda" if language == "cuda" else "cpu"
     signatures = signature.read(source, device)
-    launchers: dict[str, quick.Launcher] = {}
     if as_extension:
-        extension.build(namespace, language, source, flags, signatures)
+        launchers = extension.build(namespace, language, source, flags, signatures)
     else:
         launchers = (quick.build_cuda if language == "cuda" else quick.build_cpp)(source, flags, signatures)
     operators, functions = torch.library.Library(namespace, "FRAGMENT"), {}
@@ -70,16 +92,12 @@ def _build(
         name = declared.name
         operators.define(declared.schema)
         operators.impl(name, lambda *arguments: None, "Meta")
+        functions[name] = Function(declared, getattr(getattr(torch.ops, namespace), name).default, launchers[name])
         if not as_extension:
-            operators.impl(name, _checking(declared, launchers[name]), device.upper())
-        operator = getattr(getattr(torch.ops, namespace), name).default
-        functions[name] = Function(declared, operator, launchers.get(name, operator))
+            operators.impl(name, _launching(functions[name]), device.upper())
     return operators, functions
 
 
-def _checking(declared: signature.Signature, launcher: quick.Launcher) -> quick.Launcher:
-    def launch(*arguments: Any) -> None:
-        declared.check(arguments[: len(declared.parameters)])
-        launcher(*arguments)
-
-    return launch
+def _launching(function: Function) -> quick.Launcher:
+    count = len(function.signature.parameters)
+    return lambda *arguments: function.launcher(*function.raw(arguments[:count]), *arguments[count:])

@@ -15,12 +15,8 @@ from . import nvrtc, toolchain
 from .nvrtc import checked
 from .signature import Signature
 
-Launcher = Callable[..., None]
+Launcher = Callable[..., Any]  # Takes addresses and numbers, and on CUDA then the grid, the block and the shared bytes.
 DEFAULT_SHARED_LIMIT = 48 << 10
-
-
-def _raw(arguments: Sequence[Any]) -> tuple[Any, ...]:
-    return tuple([value.data_ptr() if isinstance(value, torch.Tensor) else value for value in arguments])
 
 
 def build_cpp(source: str, flags: Sequence[str], signatures: list[Signature]) -> dict[str, Launcher]:
@@ -40,8 +36,7 @@ def build_cpp(source: str, flags: Sequence[str], signatures: list[Signature]) ->
 
     def bind(signature: Signature) -> Launcher:
         address = ctypes.c_void_p.in_dll(library, f"kernelhub_{signature.name}").value or 0
-        function = ctypes.CFUNCTYPE(None, *(parameter.ctype for parameter in signature.parameters))(address)
-        return lambda *arguments: function(*_raw(arguments))
+        return ctypes.CFUNCTYPE(None, *(parameter.ctype for parameter in signature.parameters))(address)
 
     return {signature.name: bind(signature) for signature in signatures}
 
@@ -98,15 +93,14 @@ class CudaLauncher:
 
     def __call__(self, *arguments: Any) -> None:
         *values, launch = arguments
-        driver, device = self.driver, torch.cuda.current_device()
+        driver, device = self.driver, torch._C._cuda_getDevice()
         if CONTEXT.device != device:
             CONTEXT.enter(device)
         function, stream = self.function(device), torch._C._cuda_getCurrentRawStream(device)
         if launch[6] > DEFAULT_SHARED_LIMIT:
             limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             driver.cuFuncSetAttribute(function, limit, launch[6])  # Too large a request fails the launch below.
-        packed = (tuple([0 if value is None else value for value in _raw(values)]), self.types)
-        if status := driver.cuLaunchKernel(function, *launch, stream, packed, 0)[0]:
+        if status := driver.cuLaunchKernel(function, *launch, stream, (tuple(values), self.types), 0)[0]:
             raise RuntimeError(
                 f"{self.name} failed to launch with grid={launch[:3]}, block={launch[3:6]}, shared={launch[6]}: "
                 f"{status.name}"

@@ -38,7 +38,7 @@ def run(task: ModuleType, kind: Any, job: Job, device: str, *, whole: bool) -> N
 
     for _, functions in library.BUILT.values():
         for function in functions.values():
-            function.launcher = lambda *arguments: None  # A fake tensor has no address to launch on.
+            vars(function).update(raw=tuple, launcher=lambda *arguments: None)  # A fake tensor has no address.
     workloads = loading.workloads(task, job.workload)
     patched = patch.object(torch._TorchCompileInductorWrapper, "__call__", compile_only)
     with patched, FakeTensorMode(allow_non_fake_inputs=True), torch.set_grad_enabled(job.gradients):

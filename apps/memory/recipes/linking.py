@@ -25,6 +25,12 @@ from apps.memory.recipes.training import TrainingPrinter
 
 MAX_WRAPPED = 32  # Kinds of call. Later sizes between the workloads get no CUDA graph.
 REFERENCE = re.compile(r"(?<![\w.])(?:kernels|w)\.\w+")
+EARLY = """\
+        if prepared and (forward := prepared.get(call)):
+            result = forward(*inputs)  # The weights are looked at while the device works.
+            if not prepared.is_stale():
+                return result
+"""
 
 
 @dataclass(frozen=True)
@@ -73,7 +79,9 @@ class Linker:
         sections = [self._library()] if self.kernels else []
         if self.functions:
             pack = self.packer.function(self.constants, any(program.aliasing for program in self.programs))
-            sections += [*self._parts(), "aten = torch.ops.aten", pack]
+            kind = torch.device(self.programs[0].job.device).type
+            allocator = f"new_tensor = torch._C._dynamo.guards._empty_strided_{kind}  # It skips the dispatcher."
+            sections += [*self._parts(), f"aten = torch.ops.aten\n{allocator}", pack]
             sections += [text.replace("NAME", name, 1) for text, name in self.functions.items()]
         table = "\n".join(["VARIANTS = [  # The sizes, the inputs, the graph and its wrappers.", *self.rows, "]"])
         code = "\n\n\n".join([*sections, *self.wrappers.values(), table, self._harness()])
@@ -124,6 +132,7 @@ class Linker:
         """Buffers that each call updates or replaces cannot be watched."""
         job, programs = self.programs[0].job, self.programs
         keeps_state, updates = any(program.aliasing for program in programs), any(p.effects for p in programs)
+        is_pure = not (keeps_state or updates or job.gradients) and all(p.result is not None for p in programs)
         watched = "model.parameters()" if updates else "(*model.parameters(), *model.buffers())"
         return Template(Path(__file__).with_name("harness.txt").read_text().rstrip()).substitute(
             other_mode="not self.training" if job.mode == Mode.TRAIN else "self.training",
@@ -132,6 +141,7 @@ class Linker:
             watched=watched if self.functions and not job.gradients else "()",
             device=f'"{torch.device(job.device).type}"',
             wrapped=MAX_WRAPPED,
+            early=EARLY * (programs[0].on_gpu and is_pure),
         )
 
 

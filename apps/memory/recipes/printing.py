@@ -17,7 +17,7 @@ from apps.memory.recipes.schedule import Same, Schedule, Step
 
 RESERVED = (
     *("torch", "aten", "kernels", "w", "model", "device", "types", "operator", "float", "size", "kernelhub"),
-    *("dtype", "grid", "block", "shared", "memory_format"),
+    *("dtype", "grid", "block", "shared", "new_tensor", "memory_format"),
 )
 # These take the same arguments as their operators, and cost the host less.
 DIRECT = {name: f"torch.{name}" for name in ("matmul", "mm", "bmm", "addmm")} | {
@@ -163,7 +163,7 @@ class CallPrinter(Printer):
             return [] if self.inlined(step) else [f"{self.name(step)} = {call}"]
         fresh = {node: layout for node, (_, layout) in step.writes.items() if node not in self.names}
         tensors = [*map(self._readable, step.reads), *map(self.name, step.writes)]
-        made = [f"{self.name(node)} = {_allocation(node, layout)}" for node, layout in fresh.items()]
+        made = [f"{self.name(node)} = {_allocation(self.program, node, layout)}" for node, layout in fresh.items()]
         launch = [*self._launch(step), *[f"shared={step.shared}"] * bool(step.shared)]
         return [*made, f"kernels.{self._define(step)}({', '.join([*tensors, *launch])})"]
 
@@ -252,8 +252,10 @@ def _sizes(sizes: Sequence[int]) -> str:
     return ", ".join(map(str, sizes)) or "()"
 
 
-def _allocation(node: Node, layout: Order) -> str:
+def _allocation(program: Program, node: Node, layout: Order) -> str:
     meta, rest = blank(node.shape, node.dtype, layout), f"dtype={node.dtype}, device=device"
+    if not program.span and all(wrapper.name != "compiled" for wrapper in program.wrappers):
+        return f"new_tensor({node.shape}, {meta.stride()}, {node.dtype})"
     if meta.is_contiguous():
         return f"torch.empty({_sizes(node.shape)}, {rest})"
     return f"torch.empty_strided({node.shape}, {meta.stride()}, {rest})"
