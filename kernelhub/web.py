@@ -1,5 +1,6 @@
 """gunicorn, on a socket that the supervisor keeps open across restarts."""
 
+import gc
 import os
 import socket
 from typing import Any
@@ -30,6 +31,7 @@ class Server(BaseApplication):
         from kernelhub.wsgi import application
 
         get_resolver().check()  # Imports every view before the workers fork.
+        gc.freeze()  # A full collection would stall every request of its process.
         return application
 
 

@@ -34,7 +34,9 @@ def run(request: Request, pk: int) -> HttpResponse:
         raise Http404
     status, phase, *_ = state[0]
     ticket = Ticket.objects.waiting().filter(run=pk).first() if status in ACTIVE else None
-    waiting = {"position": ticket.position, "no_worker": not is_served(ticket)} if ticket else {}
+    # Runs under way change places at every turn, which would have each of their pages drawn anew for nothing.
+    position = ticket.position if ticket and status == Status.QUEUED else 0
+    waiting = {"position": position, "no_worker": bool(ticket and not is_served(ticket))}
     parts = Run.objects.visible_to(request.user).filter(whole=pk)
     seen = version(state, waiting, phase == Phase.REGIONS and list(parts.values_list("status")))
     if response := unchanged(request, seen):
