@@ -23,7 +23,8 @@ from tests.optimizer.llm_server import MODEL, LlmServer, reply
 
 POLL_SECONDS = 0.005
 TOLERANCE = 0.03
-WIDTH, ROWS = 4096, {"cuda": 4096, "cpu": 32}
+# Calls of some milliseconds: the host's part of a call varies by up to 30 µs between verdicts.
+WIDTH, ROWS = 4096, {"cuda": 512, "cpu": 2}
 # A sandbox's parent is its arbiter, which takes the locks. Its build cache is the one place that outlasts it.
 NOTE = """
 import os, time, torch
@@ -40,8 +41,12 @@ torch._dynamo.callback_handler.register_start_callback(lambda *_: note("begin"))
 torch._dynamo.callback_handler.register_end_callback(lambda *_: note("end"))
 
 class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear({width}, {width})
+
     def forward(self, x):
-        return (x * x + x * {run}.5).relu() * x - x
+        return self.layer((x * x + x * {run}.5).relu() * x - x)
 
 def get_inputs():
     return [torch.randn({rows}, {width})]
@@ -63,11 +68,15 @@ ops = {language}("""
 note("end")
 
 class ModelNew(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear({width}, {width})
+
     def forward(self, x):
         x = x.contiguous()
         y = torch.empty_like(x)
         ops.fused(x, y, x.numel(){launch})
-        return y
+        return self.layer(y)
 '''
 DIALECTS = {
     "cuda": {
@@ -94,7 +103,7 @@ class Writer:
         run, start = int(re.search(r"# Contender (\d+)", prompt)[1]), time.monotonic()
         time.sleep(self.seconds)
         self.spans.append(Span(run, start, time.monotonic()))
-        return reply(KERNEL.format(note=NOTE.format(run=run), run=run, **DIALECTS[self.kind]))
+        return reply(KERNEL.format(note=NOTE.format(run=run), run=run, width=WIDTH, **DIALECTS[self.kind]))
 
 
 class Watch(threading.Thread):

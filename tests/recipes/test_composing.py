@@ -29,3 +29,8 @@ def test_a_recipe_that_a_rival_leaves_nothing_is_tried_in_its_place():
     program = traced(task("x.softmax(1)", (8, 64)))
     assert composing.displaced(program, [EARLY, ROWS], [LATE, CHAIN, Recipe("broken", "1 / 0")]) == {"late": EARLY}
     assert composing.composed(program, [EARLY, ROWS], LATE, []) == [ROWS, LATE]
+
+
+def test_a_recipe_that_weighs_its_rivals_itself_is_not_displaced():
+    sure = Recipe("sure", f"WEIGHS_RIVALS = True\n{EARLY.source}")
+    assert composing.displaced(traced(task("x.softmax(1)", (8, 64))), [sure], [LATE]) == {}

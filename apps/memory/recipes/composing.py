@@ -33,6 +33,8 @@ def displaced(program: Program, applied: Sequence[Recipe], idle: Sequence[Recipe
     """For each of these idle recipes that has one, the applied rival that has taken all its work."""
     found = {}
     for rival in (recipe for recipe in applied if engine._rank(recipe)[0] in RIVALS):
+        if getattr(engine._module(rival), "WEIGHS_RIVALS", False):
+            continue
         rest = [recipe for recipe in applied if recipe != rival]
         for slug in engine.changing(program, rest, [recipe for recipe in idle if _is_rival(recipe)]):
             found[slug] = rival

@@ -23,6 +23,7 @@ from .package import Package
 STATISTICS = ("running_mean", "running_var")
 TIED_SHARE = 0.01  # Of an integer result, which rounding may decide either way.
 SLACK, SLACK_MS = 0.05, 0.02
+REST = 5  # Times a call's length. The judge pauses between calls too; with none, a GPU lowers its clock.
 CALLS, TIMING_SECONDS, LARGEST_FLUSH = 100, 1.5, 256 << 20
 
 
@@ -243,6 +244,7 @@ class Checks:
                 wait()
                 found.append((time.perf_counter_ns() - start) / 1e6)
                 del result
+                time.sleep(REST * found[-1] / 1e3 * (device == "cuda"))
             deadline = deadline or time.monotonic() + TIMING_SECONDS
         return [statistics.median(found[2:]) for found in times]
 

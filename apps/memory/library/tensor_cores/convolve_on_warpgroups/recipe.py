@@ -6,6 +6,7 @@ from apps.memory.recipes import warpgroups
 from apps.memory.recipes.graph import Program, Stage
 
 STAGE = Stage.SPECIAL
+WEIGHS_RIVALS = True
 
 
 def apply(program: Program) -> Program:
