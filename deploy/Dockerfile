@@ -18,6 +18,7 @@ USER kernelhub
 WORKDIR /var/lib/kernelhub
 ENV PATH=/opt/kernelhub/bin:$PATH KERNELHUB_HOME=/var/lib/kernelhub
 
+VOLUME /var/lib/kernelhub
 EXPOSE 8000
 ENTRYPOINT ["kernelhub"]
 CMD ["up", "--bind", "0.0.0.0"]

@@ -8,6 +8,7 @@ x-kernelhub: &kernelhub
     dockerfile: deploy/Dockerfile
   init: true
   restart: unless-stopped
+  logging: {driver: local}  # Docker's default never rotates.
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   env_file: .env
@@ -22,6 +23,7 @@ services:
     image: pgvector/pgvector:pg18
     command: [postgres, -c, max_connections=300]
     restart: unless-stopped
+    logging: {driver: local}
     shm_size: 1gb
     environment:
       POSTGRES_USER: kernelhub

@@ -4,6 +4,7 @@ import os
 import signal
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 from kernelhub import paths, postgres
 from kernelhub.commands.shared import BAD_INPUT, FAILED, fail
@@ -11,6 +12,12 @@ from kernelhub.commands.shared import BAD_INPUT, FAILED, fail
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 SETUP_LOCK = 0x4B48_0001
 OLDEST_PGVECTOR = [0, 8]
+# A host that loses power closes no connection, and the server would keep its locks for two hours. This makes it 25 s,
+# which is within a worker's lease.
+SERVER_PATIENCE = """
+    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
+    SET tcp_user_timeout = 25000
+"""
 
 
 @contextmanager
@@ -96,7 +103,9 @@ def exclusively() -> Iterator[None]:
 def set_up_django() -> None:
     import django
     from django.core.exceptions import ImproperlyConfigured
+    from django.db.backends.signals import connection_created
 
+    connection_created.connect(_limit_patience)
     os.environ["DJANGO_SETTINGS_MODULE"] = "kernelhub.settings"
     try:
         django.setup()
@@ -104,6 +113,11 @@ def set_up_django() -> None:
         fail(str(error), BAD_INPUT)
     except OSError as error:
         fail(f"cannot write in {paths.home()}: {error.strerror}", FAILED)
+
+
+def _limit_patience(connection: Any, **_: object) -> None:
+    with connection.wrap_database_errors:
+        connection.connection.execute(SERVER_PATIENCE)
 
 
 def _interrupt(*_: object) -> None:

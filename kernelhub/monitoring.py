@@ -10,18 +10,19 @@ from typing import TYPE_CHECKING
 from django.conf import settings
 from django.contrib.auth.decorators import login_not_required
 from django.db import InterfaceError, OperationalError, connection
-from django.db.models import Count, F, Max, Sum
+from django.db.models import Count, F, Max, Q, Sum
 from django.db.models.functions import Now
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.defaults import server_error
 from drf_spectacular.utils import extend_schema
 from psycopg.errors import DiskFull
-from rest_framework.decorators import api_view
+from rest_framework.decorators import api_view, renderer_classes
+from rest_framework.renderers import JSONRenderer
 from rest_framework.request import Request
 
 from apps.accounts.access import require
 from apps.accounts.models import Role, User
-from apps.optimizer.models import Run, Status, Ticket, Worker
+from apps.optimizer.models import Draft, Phase, Run, Status, Ticket, Worker
 from apps.optimizer.views.overview import queues
 from kernelhub import hub, paths
 
@@ -63,8 +64,15 @@ def _is_for_want_of_space(error: BaseException | None) -> bool:
     return error is not None and isinstance(error.__cause__, DiskFull)
 
 
+class _Text(JSONRenderer):
+    """Some scrapers accept nothing else."""
+
+    media_type = "text/plain"
+
+
 @extend_schema(exclude=True)
 @api_view()
+@renderer_classes([JSONRenderer, _Text])
 def metrics(request: Request) -> HttpResponse:
     """For admins, as the totals count private tasks too. An admin's token of any scope will do, so a scraper needs
     none that can change anything."""
@@ -90,10 +98,17 @@ class _Collector:
         yield _gauge("workers", "Workers.", "state", states)
         runs = Counter(dict(Run.objects.order_by().values_list("status").annotate(Count("pk"))))
         yield _gauge("runs", "Runs.", "status", {status: runs[status] for status in Status.values})
-        spent = Run.objects.aggregate(tokens=Sum("tokens", default=0), dollars=Sum("cost", default=0))
-        for unit, amount in spent.items():
-            yield CounterMetricFamily(f"kernelhub_llm_{unit}", "What runs have spent.", float(amount))
+        for unit, amount in _spent().items():
+            yield CounterMetricFamily(f"kernelhub_llm_{unit}", "What runs and drafts have spent.", amount)
         yield _gauge("home_free_bytes", "On the web server's host.", "", {"": shutil.disk_usage(settings.HOME).free})
+
+
+def _spent() -> dict[str, float]:
+    """A model's run takes over its parts' sums when it stops waiting for them."""
+    runs = Run.objects.filter(Q(whole=None) | Q(whole__phase=Phase.REGIONS))
+    sums = {"tokens": Sum("tokens", default=0), "dollars": Sum("cost", default=0)}
+    by_runs, by_drafts = runs.aggregate(**sums), Draft.objects.aggregate(**sums)
+    return {unit: float(by_runs[unit] + by_drafts[unit]) for unit in sums}
 
 
 def _gauge(name: str, meaning: str, label: str, values: Mapping[str, float]) -> "Metric":

@@ -94,9 +94,13 @@ TEMPLATES = [
 _DATABASE_URL = os.environ.get("DATABASE_URL") or "postgresql:///kernelhub"
 if not _DATABASE_URL.startswith(("postgres://", "postgresql://")):
     raise ImproperlyConfigured("DATABASE_URL must name a PostgreSQL database: postgresql://USER:PASSWORD@HOST/NAME")
+_DATABASE = env.db_url_config(_DATABASE_URL)
+# A server that has vanished is noticed in seconds, and not after TCP's minutes or hours.
+_PATIENCE = {"connect_timeout": 20, "keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 25_000}
 DATABASES = {
     "default": {
-        **env.db_url_config(_DATABASE_URL),
+        **_DATABASE,
+        "OPTIONS": _PATIENCE | _DATABASE.get("OPTIONS", {}),
         "CONN_MAX_AGE": 600,
         "CONN_HEALTH_CHECKS": True,
     }

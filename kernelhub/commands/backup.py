@@ -21,18 +21,25 @@ def backup(file: Annotated[Path, typer.Argument(dir_okay=False, help="The file t
     """Write everything that is stored to one file. The hub may be running."""
     from kernelhub import hub
 
+    if file.exists() and not file.is_file():
+        shared.fail(f"cannot write {file}: it is not a regular file.")
     with hub.opened(prepared=False):  # A backup may be the way back from an upgrade.
         if RUNS not in _tables():
             hub.prepare_database()
+        source = f"the hub in {paths.home()}" if hub.is_embedded() else "the hub at DATABASE_URL"
+        # As under cron or sudo, where the hub's variables are missing.
+        if (is_empty := not _holds_own_data()) and file.exists() and file.stat().st_size:
+            remedy = "If you meant another, set KERNELHUB_HOME or DATABASE_URL."
+            shared.fail(f"{source} is empty, so {file} was kept. {remedy}", shared.FAILED)
         try:
-            with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
+            with tempfile.TemporaryDirectory(dir=file.resolve().parent) as scratch:
                 draft = Path(scratch, "draft")
                 draft.touch(mode=0o600)
                 _client("pg_dump", "--format=custom", f"--file={draft}")
-                draft.replace(file)
+                draft.replace(file.resolve())
         except OSError as error:
             shared.fail(f"cannot write {file}: {error.strerror}")
-    typer.echo(f"Wrote {file}")
+    typer.echo(f"Wrote {file} from {source}" + ", which is empty" * is_empty)
 
 
 def restore(
@@ -89,19 +96,30 @@ def _read(file: Path, *options: str) -> str:
     return _run([postgres.binaries() / "pg_restore", *options, file.resolve()], {}, shared.BAD_INPUT)
 
 
-def _refuse_to_overwrite(force: bool) -> None:
+def _holds_own_data() -> bool:
     from apps.accounts.models import User
     from apps.benchmarks.models import Task
     from apps.memory.models import Annotation, Origin, Revision
+
+    own = (User.objects, Task.objects, Annotation.objects, Revision.objects.exclude(origin=Origin.LIBRARY))
+    return any(rows.exists() for rows in own)
+
+
+def _refuse_to_overwrite(force: bool) -> None:
+    from django.db import connection
+
     from apps.optimizer.models import Worker
     from kernelhub.host import hub_is_running
 
     tables = _tables()
     if hub_is_running() or (RUNS in tables and Worker.objects.online().exists()):
         shared.fail("workers are running on this database. Stop them first.", shared.FAILED)
-    own = (User.objects, Task.objects, Annotation.objects, Revision.objects.exclude(origin=Origin.LIBRARY))
-    if not force and (any(rows.exists() for rows in own) if RUNS in tables else tables):
+    if force:
+        return
+    if _holds_own_data() if RUNS in tables else tables:
         shared.fail("this hub already holds data. Pass --force to replace it.", shared.FAILED)
+    if others := sorted(set(tables) - {*connection.introspection.django_table_names(), "django_migrations"}):
+        shared.fail(f"the database has other tables, such as {others[0]}. Pass --force to drop them.", shared.FAILED)
 
 
 def _release_workers() -> None:

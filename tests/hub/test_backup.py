@@ -1,5 +1,6 @@
 """Each file in releases/ is a backup that that release wrote, with rows in every table that it uses. None changes."""
 
+import os
 import re
 import subprocess
 from collections import Counter
@@ -79,6 +80,12 @@ def test_a_backup_restores_identically_and_overwrites_nothing_unasked(upgraded, 
     assert run(old, "backup", file).returncode == 0
     assert file.stat().st_mode & 0o077 == 0
     with postgres.running(new) as target:
+        whole, refused = file.read_bytes(), run(new, "backup", file)
+        assert (refused.returncode, "is empty" in refused.stderr, file.read_bytes()) == (1, True, whole)
+        execute(target, "CREATE TABLE ledger (id int)")
+        refused = run(new, "restore", file)
+        assert (refused.returncode, "ledger" in refused.stderr) == (1, True)
+        execute(target, "DROP TABLE ledger")
         assert run(new, "restore", file).returncode == 0
         assert content(target) == content(source)
 
@@ -97,6 +104,11 @@ def test_a_backup_restores_identically_and_overwrites_nothing_unasked(upgraded, 
             assert (refused.returncode, "a later release" in refused.stderr) == (1, True)
         assert run(new, "restore", file, "--force").returncode == 0
         assert content(target) == content(source)
+
+
+def test_a_backup_takes_the_place_of_no_pipe(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    assert (run(tmp_path, "backup", pipe).returncode, pipe.is_fifo()) == (2, True)
 
 
 def links(client, start):

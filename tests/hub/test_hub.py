@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import urlopen
@@ -12,10 +13,11 @@ import psutil
 import psycopg
 import pytest
 import typer
-from django.db import connection
+from django.db import connection, connections
 
 from apps.benchmarks.models import Task
 from apps.optimizer.models import Run, Status, Worker
+from apps.optimizer.models.queue import LEASE
 from kernelhub import hub as opening
 from kernelhub.supervisor import is_alive
 from tests.hub import cast
@@ -96,6 +98,15 @@ def test_a_database_that_is_down_is_reported_without_its_password(tmp_path):
     assert done.returncode == 1
     assert done.stderr.startswith("Error: the database failed")
     assert "hunter2" not in done.stderr
+
+
+def test_both_ends_of_a_connection_give_up_on_a_silent_peer_within_a_lease(db):
+    opening.set_up_django()
+    with closing(connections.create_connection("default")) as fresh, fresh.cursor() as cursor:
+        (server,) = cursor.execute("SELECT current_setting('tcp_user_timeout')::int").fetchone()
+        with socket.socket(fileno=os.dup(fresh.connection.fileno())) as ours:
+            client = ours.getsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT)
+    assert 0 < server == client < LEASE.total_seconds() * 1000
 
 
 def test_too_old_a_pgvector_is_named(db, monkeypatch, capsys):

@@ -7,9 +7,15 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from apps.accounts.models import Role, Scope, User
 from apps.benchmarks.models import Device, Task
-from apps.optimizer.models import Run, Worker
+from apps.optimizer.models import Draft, Phase, Run, Worker
 from tests.memory.verdicts import GPU, TASK
 from tests.web.world import bearer
+
+
+def scraped(client, admin):
+    page = client.get("/metrics", headers=bearer(admin, Scope.READ) | {"Accept": "text/plain;version=0.0.4;q=0.3"})
+    families = text_string_to_metric_families(page.text)
+    return {(sample.name, *sample.labels.values()): sample.value for family in families for sample in family.samples}
 
 
 def test_an_admins_read_only_token_gets_the_metrics_and_nobody_elses_does(client, reviewer):
@@ -18,8 +24,7 @@ def test_an_admins_read_only_token_gets_the_metrics_and_nobody_elses_does(client
     Worker.objects.create(host="well", device=device, slots=3)
     Worker.objects.create(host="sick", device=device, sickness="It fell off the bus.")
     assert [client.get("/metrics", headers=headers).status_code for headers in ({}, bearer(reviewer))] == [401, 403]
-    families = text_string_to_metric_families(client.get("/metrics", headers=bearer(admin, Scope.READ)).text)
-    found = {(sample.name, *sample.labels.values()): sample.value for family in families for sample in family.samples}
+    found = scraped(client, admin)
     expected = {
         ("kernelhub_queue_waiting", "H100"): 1,
         ("kernelhub_queue_slots", "H100"): 3,
@@ -30,6 +35,17 @@ def test_an_admins_read_only_token_gets_the_metrics_and_nobody_elses_does(client
         ("kernelhub_llm_tokens_total",): 120,
     }
     assert {key: found[key] for key in expected} == expected
+
+
+def test_what_parts_and_drafts_spend_counts_once(client, db):
+    admin, device = User.objects.create_user("admin", role=Role.ADMIN), Device.objects.register(GPU)
+    revision = Task.objects.create(name="Block").revise(TASK)
+    whole = Run.objects.start(revision, device, phase=Phase.REGIONS)
+    Run.objects.start(revision, device, whole=whole, tokens=100)
+    Draft.objects.create(author=admin, device=device, tokens=7)
+    assert scraped(client, admin)["kernelhub_llm_tokens_total",] == 107
+    Run.objects.filter(pk=whole.pk).update(phase=Phase.RECIPES, tokens=100)
+    assert scraped(client, admin)["kernelhub_llm_tokens_total",] == 107
 
 
 def test_djangos_checks_for_a_deployment_are_clean_behind_tls_and_only_there():
