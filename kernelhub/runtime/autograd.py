@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.autograd.function import once_differentiable
 
 Pass = Callable[..., Sequence[Any]]
 
@@ -25,8 +24,9 @@ class Fused(torch.autograd.Function):
         return tuple(results)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, *gradients: torch.Tensor) -> Any:
+        if torch.is_grad_enabled():  # `once_differentiable` would let a gradient penalty pass for a constant.
+            raise RuntimeError("A generated kernel has no second derivative. Use the reference with create_graph=True.")
         return None, None, None, *ctx.run_backward(*map(_dense, gradients), *ctx.saved_tensors)
 
 

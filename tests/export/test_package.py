@@ -1,5 +1,6 @@
 import copy
 import io
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -36,6 +37,10 @@ def without_gradients():
 
 def compiled(model, **options):
     return torch.compile(model, fullgraph=True, backend="aot_eager", **options)
+
+
+class Dropout(nn.Tanh):
+    """Another layer of the same name."""
 
 
 def step(model):
@@ -78,6 +83,10 @@ def test_a_kernel_that_packs_in_its_constructor_follows_the_weights(packing, cha
         ("mode", lambda model: (model.drop.train(), torch.manual_seed(0), model(torch.ones(5, 8)))[-1]),
         ("attributes", lambda model: (setattr(model, "scale", 3.0), model(torch.ones(5, 8)))[-1]),
         ("submodules", lambda model: (setattr(model, "drop", nn.Tanh()), model(torch.ones(5, 8)))[-1]),
+        ("submodules", lambda model: (setattr(model, "drop", Dropout()), model(torch.ones(5, 8)))[-1]),
+        ("hooks", lambda model: (setattr(model.drop, "forward", torch.neg), model(torch.ones(5, 8)))[-1]),
+        ("hooks", lambda model: (model.drop.register_forward_hook(lambda *x: -x[2]), model(torch.ones(5, 8)))[-1]),
+        ("hooks", lambda model: (model.drop.register_forward_pre_hook(lambda _, x: -x[0]), model(torch.ones(5, 8)))[1]),
         ("autocast or jit tracing", torch.autocast("cpu")(lambda model: model(torch.ones(5, 8)))),
     ],
 )
@@ -91,6 +100,52 @@ def test_any_other_call_is_counted_and_goes_to_the_reference_unless_strict(packi
     assert packing.fallbacks == {reason: 1}
     with pytest.raises(packing.Unvalidated, match=reason):
         call(strict)
+
+
+@pytest.fixture(scope="module")
+def configured(export):
+    layers = {"act": "F.relu", "top": "3", "_low": "-1", "order": "[1, 0]", "a": "nn.Linear(4, 4)", "b": "self.a"}
+    layers["config"] = "__import__('types').SimpleNamespace(gain=2.0)"
+    body = "self.act(self.b(self.a(x))).clamp(self._low, self.top)[self.order] * self.config.gain + self.shift"
+    source = task(body, (2, 4), **layers).replace("    def __init__", "    shift = 1\n\n    def __init__")
+    return export(source, source + SAME)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("act", torch.tanh), ("top", 0), ("_low", 2), ("order", [0, 1]), ("config.gain", 3.0), ("shift", 2)],
+)
+@pytest.mark.parametrize("wrap", [lambda model: model, compiled])
+def test_an_attribute_of_any_kind_that_is_edited_after_a_call_is_noticed(configured, name, value, wrap):
+    (model, reference), x = pair(configured), torch.randn(2, 4)
+    close((call := wrap(model))(x), reference(x))
+    model.strict = False
+    configured.fallbacks.clear()
+    for each in (model, reference):
+        setattr(each.config if "." in name else each, name.rpartition(".")[2], value)
+    close(call(x), reference(x))
+    assert configured.fallbacks == {"attributes": 1}
+
+
+def test_parameters_that_the_reference_ties_must_stay_tied(export):
+    source = task("self.b(self.a(x))", (2, 4), a="nn.Linear(4, 4)", b="nn.Linear(4, 4); self.b.weight = self.a.weight")
+    relies = "\nclass ModelNew(Model):\n    def forward(self, x): return self.a(x) @ self.a.weight.T + self.b.bias\n"
+    (model, reference), x = pair(package := export(source, source + relies)), torch.randn(2, 4)
+    close(model(x), reference(x))
+    model.b.weight = nn.Parameter(model.a.weight.clone())
+    close(model(x), reference(x))
+    model.b.weight.neg_()
+    with pytest.raises(package.Unvalidated, match=r"b\.weight is no longer tied to a\.weight"):
+        model(x)
+
+
+def test_threads_take_turns_with_a_kernel_that_keeps_a_buffer(export):
+    keeps = "ROOM.copy_(self.linear(x)); time.sleep(0.001); return ROOM * 2"
+    package = export(LINEAR, "import time, torch\nROOM = torch.empty(5, 8)\n" + kernel("", keeps))
+    calls = [(*both, torch.randn(5, 8)) for both in [pair(package, 8), pair(package, 8)] * 6]
+    with ThreadPoolExecutor(4) as pool:
+        got = list(pool.map(torch.no_grad()(lambda call: call[0](call[2])), calls))
+    close(got, [reference(x) for _, reference, x in calls])
 
 
 def test_torch_export_sees_the_operator(packing):

@@ -74,7 +74,11 @@ def test_another_kernels_cache_is_out_of_reach(attempt):
     assert "PermissionError" in attempt(f"open({cache!r} + '/planted.so', 'w')")
 
 
-def test_the_workers_environment_stays_outside(tmp_path, monkeypatch):
+def test_the_workers_environment_stays_outside_and_abandoned_folders_go(tmp_path, monkeypatch):
+    for name in ("old", "new"):
+        (tmp_path / "judge" / "scratch" / name / "kernel").mkdir(parents=True)
+    os.utime(tmp_path / "judge" / "scratch" / "old", (0, 0))
+    monkeypatch.setenv("PYTHONPATH", ".:")
     monkeypatch.setenv("OPENAI_API_KEY", "hunter2")
     with Judge(tmp_path, compilers=False) as judge:
         top = "raise SystemExit(sorted({*__import__('os').environ, open('/proc/self/environ').read()}))"
@@ -82,6 +86,7 @@ def test_the_workers_environment_stays_outside(tmp_path, monkeypatch):
     assert "KERNELHUB_BUILD" in reason
     assert "hunter2" not in reason
     assert "OPENAI" not in reason
+    assert [(tmp_path / "judge" / "scratch" / name).exists() for name in ("old", "new")] == [False, True]
 
 
 @pytest.mark.parametrize(

@@ -63,9 +63,20 @@ def test_workloads_share_their_packed_weights_and_ranges_their_kernels():
         ("(x * 2 + 1).relu() / x.shape[0] ** 0.5", [1, 4, 12]),
         ("(torch.cat([x, x[:1]]).T * 2 + 1).relu()", [1, 4, 12]),
         ("(x.reshape(8, -1) * 2 + 1).reshape(-1, 8)[0].relu() * 2", [1, 4, 12]),
+        ("(x * 2 + 1).relu() * min(x.shape[0], 7)", [1, 4, 12]),
+        ("(x * 2 + 1).relu() + torch.ones(x.shape[0] % 2 + 1).sum()", [1, 4, 12]),
         ("(x.T * 2).softmax(1)", list(range(1, 13))),
     ],
-    ids=["one size differs", "odd sizes differ", "a float of the size", "size plus one", "first row", "along the size"],
+    ids=[
+        "one size differs",
+        "odd sizes differ",
+        "a float of the size",
+        "size plus one",
+        "first row",
+        "a capped size",
+        "a remainder",
+        "along the size",
+    ],
 )
 def test_a_range_is_taken_only_where_one_code_is_right_for_all_of_it(emulated, body, taken):
     assert served(*built(sized(body, "n, 8"), CHAIN, ROWS, language="cuda")[:3], range(1, 13)) == taken

@@ -92,6 +92,29 @@ def test_gradients_on_a_gpu_agree_with_float64(name):
     assert_trains(program, kernel_for(program, CASES[name][1]))
 
 
+ROUNDS = """
+class Rounds(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x.round())
+    backward = staticmethod(lambda ctx, gradient: gradient)
+"""
+
+
+def test_a_detached_value_passes_no_gradient_and_a_second_derivative_is_refused():
+    body = "F.silu(x) * (y + (y.round() - y).detach()) * (x * 2).detach_()"
+    program = traced(task(body, (4, 8), (4, 8)), gradients=True)
+    assert_trains(program, source := kernel_for(program, [GATE]), scales=[1])
+    (_, new), x = models(program, source)[0], torch.randn(4, 8, requires_grad=True)
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        torch.autograd.grad(new(x, x + 1).sum(), x, create_graph=True)
+
+
+@pytest.mark.parametrize("factor", ["Rounds.apply(y)", "torch.no_grad()(torch.exp)(y)"])
+def test_a_task_that_steers_autograd_in_ways_that_a_graph_loses_is_left_alone(factor):
+    source = task(f"F.silu(x) * {factor}", (4, 8), (4, 8)) + ROUNDS
+    assert traced(source).result is not None
+    assert engine.changing(traced(source, gradients=True), [], [SHIPPED[GATE]]) == []
+
+
 def test_they_match_only_where_gradients_are_wanted_and_their_pattern_is():
     both, gated = [SHIPPED[NORM], SHIPPED[GATE]], task("F.gelu(x) * y", (4, 8), (4, 8))
     assert engine.changing(traced(gated, gradients=True), [], both) == [GATE]

@@ -56,6 +56,7 @@ class Survey:
         calls = [Call(self.model, self.weights, self.draw(axes)) for axes in self.workloads]
         first, parameters = calls[0], dict(self.model.named_parameters(remove_duplicate=False))
         buffers = dict(self.model.named_buffers(remove_duplicate=False))
+        names = {id(parameter): path for path, parameter in self.model.named_parameters()}
         alike = [call for call in calls if call.inputs == first.inputs]
         has_operator = all((call.outputs, call.returned) == (first.outputs, first.returned) for call in alike)
         return Interface(
@@ -75,6 +76,7 @@ class Survey:
             returned=first.returned,
             weights={path: nests.form(weight) for path, weight in self.weights.items()},
             parameters=tuple(parameters),
+            tied=tuple((path, names[id(x)]) for path, x in parameters.items() if names[id(x)] != path),
             attributes=tuple(path for path in self.weights if path not in parameters and path not in buffers),
             state=tuple(path for path in self.weights if any(path in call.state for call in calls)),
         )

@@ -142,9 +142,16 @@ class Judge:
             self._server = subprocess.Popen(
                 [sys.executable, "-P", "-m", "apps.benchmarks.judge.server", *options],
                 cwd=self.folder,
-                env={name: os.environ[name] for name in INHERITED if name in os.environ} | SETTINGS,
+                env=_environment(),
                 stdin=door.fileno(),
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
             )
+
+
+def _environment() -> dict[str, str]:
+    """The server works in a private folder, which a relative entry of PYTHONPATH would open to kernels."""
+    inherited = {name: os.environ[name] for name in INHERITED if name in os.environ}
+    entries = filter(os.path.isabs, inherited.get("PYTHONPATH", "").split(os.pathsep))
+    return inherited | SETTINGS | {"PYTHONPATH": os.pathsep.join(entries)}

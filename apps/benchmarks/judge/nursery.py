@@ -21,6 +21,16 @@ from msgspec import Struct
 
 from apps.benchmarks.judge import guest, sandbox
 
+ABANDONED_SECONDS = 86400
+
+
+def clear_abandoned(folder: Path) -> None:
+    """A nursery that was killed, as by a power cut, leaves its folder. Other judges' may be in use."""
+    for scratch in folder.glob("scratch/*"):
+        with contextlib.suppress(FileNotFoundError):
+            if time.time() - scratch.stat().st_mtime > ABANDONED_SECONDS:
+                shutil.rmtree(scratch, ignore_errors=True)
+
 
 class Order(Struct):
     scratch: str

@@ -143,7 +143,7 @@ class Pair:
     def replace_kernel(self, name: str) -> None:
         """The "incumbent" or the "compiled" reference takes the kernel's place."""
         self.kernel.party.close()
-        self.kernel = self._started.pop(name, None) or self._baseline(name)
+        self.kernel = self._started.pop(name) if name in self._started else self._baseline(name)
         self.copy_weights = False
         if not self.reference.party.is_open:
             self.revive_reference()

@@ -105,16 +105,16 @@ def _is_operator(event: dict[str, Any]) -> bool:
     return event.get("cat") in ("cpu_op", "user_annotation") and not is_frame
 
 
+def _recorded(function: library.Function) -> contextlib.AbstractContextManager[object]:
+    """torch.compile would notice a patch of the call itself, and compile again."""
+    return patch.object(function, "launcher", record_function(f"own::{function.signature.name}")(function.launcher))
+
+
 def _on_cpu(run: Run, text: str) -> list[KernelTime]:
-    call = library.Function.__call__
-
-    def recorded(function: library.Function, *arguments: Any) -> None:
-        with record_function(f"own::{function.signature.name}"):
-            call(function, *arguments)
-
-    # torch.compile would notice the patch and compile again; it calls the runtime's operators by name instead.
-    patched = call if "torch.compile" in text else recorded
-    with patch.object(library.Function, "__call__", patched), profile(use_kineto=True) as recording:
+    with contextlib.ExitStack() as patches, profile(use_kineto=True) as recording:
+        for _, functions in library.BUILT.values():
+            for function in functions.values():
+                patches.enter_context(_recorded(function))
         start = time.perf_counter()
         run()
         total_ms = (time.perf_counter() - start) * 1e3

@@ -11,7 +11,7 @@ import traceback
 from pathlib import Path
 from unittest.mock import patch
 
-from apps.benchmarks.judge import arbiter, sandbox
+from apps.benchmarks.judge import arbiter, nursery, sandbox
 
 
 def serve(door: socket.socket) -> None:
@@ -49,5 +49,6 @@ if __name__ == "__main__":
     os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ.get('PATH', os.defpath)}"
     if "--compilers" in sys.argv:
         _import_compilers()
+    nursery.clear_abandoned(Path.cwd())
     serve(entrance)
     os._exit(0)

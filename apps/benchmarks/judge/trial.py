@@ -78,8 +78,8 @@ class Trial:
     def _attempt_alone(self) -> None:
         self.host.dismiss()
         self.host.gate.take_memory()
-        # A task with small tensors holds no lock on the memory, and yet may fill it for a while.
-        # Verdicts that wait for the lock keep their CUDA contexts, so less and less is asked for.
+        # A task with small tensors reserves no memory, and yet may fill it for a while.
+        # Verdicts that wait for seats keep their CUDA contexts, so less and less is asked for.
         start = time.monotonic()
         while (waited := time.monotonic() - start) < PATIENCE_SECONDS and _free_share() < max(0.85 - waited / 10, 0.6):
             time.sleep(0.2)

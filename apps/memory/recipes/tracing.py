@@ -3,11 +3,12 @@
 import inspect
 import operator
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
@@ -101,7 +102,7 @@ class Tracer:
         tensors = [id(value) for value in inputs if isinstance(value, torch.Tensor)]
         if len(set(tensors)) < len(tensors):
             raise NoGraph("one tensor is passed twice")
-        with torch.no_grad(), recurrent.standing_in(), warnings.catch_warnings(record=True) as caught:
+        with _autograd(self.job.gradients), recurrent.standing_in(), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             exported = torch.export.export(self.model, tuple(inputs), dynamic_shapes=shapes, strict=False)
             assigned = (str(w.message) for w in caught if "assigned during export" in str(w.message))
@@ -112,6 +113,15 @@ class Tracer:
             except Mutates:  # Functionalizing takes as long again, so it is kept for the tasks that need it.
                 exported = exported.run_decompositions({})
                 return exported, Reader(program, self.model, exported).read()
+
+
+@contextmanager
+def _autograd(wanted: bool) -> Iterator[None]:
+    """With autograd on, export shows a `no_grad` block. It would still take a Function's forward pass for all of it."""
+    refusal = NoGraph("the task has a backward pass of its own")
+    functions = patch.object(torch.autograd.Function, "apply", side_effect=refusal) if wanted else nullcontext()
+    with torch.set_grad_enabled(wanted), functions:
+        yield
 
 
 def _meta(value: Any, number: Callable[[Any], Any] = lambda size: size) -> Any:
@@ -137,6 +147,11 @@ class Reader:
         self.symbols = {size.node.expr for size in sizes if isinstance(size, torch.SymInt)}
 
     def meta(self, node: torch.fx.Node) -> Any:
+        """Primes cannot tell `size % 2` or `min(size, 20)` from a constant."""
+        values = pytree.tree_leaves(node.meta.get("val"))
+        numbers = [number for value in values for number in getattr(value, "shape", [value])]
+        if any(isinstance(x, torch.SymInt | torch.SymFloat) and not x.node.expr.is_polynomial() for x in numbers):
+            raise NoGraph("a number does not grow in step with the size")
         return pytree.tree_map(lambda value: _meta(value, self.number), node.meta.get("val"))
 
     def number(self, value: Any) -> Any:
@@ -239,7 +254,7 @@ class Reader:
         if (made.op in TRACKING and made[TRACKING[made.op]] and made["running_mean"]) or made.op == "add_":
             self.effects.append(made := replace(made, constant=False))
             return made
-        made = canonical(made)
+        made = made if made.op == "detach" and self.program.job.gradients else canonical(made)
         if _is_random(made):
             raise NoGraph("the task draws random numbers")
         return made
@@ -258,7 +273,7 @@ class Reader:
         ):
             return made  # A counter, such as BatchNorm's.
         if made.op == "detach_":
-            return aten.alias(made.source)
+            return replace(made, op="detach", overload=torch.ops.aten.detach.default)
         pure = getattr(getattr(torch.ops.aten, made.op.removesuffix("_"), None), made.overload._overloadname, None)
         origin = self.origin(target)
         watchers = {user for other in self.sharing(origin, node) for user in other.users}

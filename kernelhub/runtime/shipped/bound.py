@@ -34,10 +34,11 @@ class Bound:
 
     def stamp(self, tensors: list[torch.Tensor]) -> None:
         moved = list(map(ADDRESS, tensors)) != list(map(ADDRESS, self.weights.values()))
+        all_matter = self.interface.packs or moved or _untied(self.package, self.weights)
         self.watched = [
             index
             for index, (path, tensor) in enumerate(zip(self.weights, tensors, strict=True))
-            if (self.interface.packs or moved or path in self.interface.fixed or tensor.device.type != self.kind)
+            if (all_matter or path in self.interface.fixed or tensor.device.type != self.kind)
             and not (path in self.interface.state or tensor.is_inference())
         ]
         if self.watched:
@@ -64,7 +65,7 @@ class Bound:
             raise Unvalidated("inputs", str(error)) from error
         if (forward := self.seen.get(key)) is None:
             return self._first_call(key, inputs, tensors)
-        return forward(*inputs) if self.kind == "cpu" else self._launch(forward, inputs)
+        return self._launch(forward, inputs)
 
     def _first_call(self, key: tuple[Any, ...], inputs: tuple[Any, ...], tensors: list[torch.Tensor]) -> Any:
         device = self._device_of(inputs)
@@ -75,7 +76,7 @@ class Bound:
             raise Unvalidated("inputs", f"They are {nests.form(inputs)}. The workloads have {forms}.")
         with self.lock:
             model: Any = self._build(device) if self.model is None else self.model
-        result = model(*inputs) if self.kind == "cpu" else self._launch(model, inputs)
+        result = self._launch(model, inputs)
         if len(self.seen) >= 4 * REMEMBERED_SIZES:
             self.seen.clear()
         forward = model if model._forward_pre_hooks or model._forward_hooks else model.forward
@@ -91,6 +92,9 @@ class Bound:
         return self.model
 
     def _launch(self, forward: Any, inputs: tuple[Any, ...]) -> Any:
+        if self.kind == "cpu":
+            with self.package.turn:
+                return forward(*inputs)
         if torch._C._cuda_getDevice() != (index := self.index):
             with torch.cuda.device(index):
                 return self._launch(forward, inputs)
@@ -168,11 +172,18 @@ def _watching() -> WeakSet[Bound]:
     return bounds
 
 
+def _untied(package: Package, weights: dict[str, torch.Tensor]) -> list[tuple[str, str]]:
+    return [pair for pair in package.interface.tied if ADDRESS(weights[pair[0]]) != ADDRESS(weights[pair[1]])]
+
+
 def _check_weights(package: Package, weights: dict[str, torch.Tensor]) -> None:
     interface = package.interface
     for path, wanted in interface.weights.items():
         if (form := nests.form(weights[path])) != wanted:
             raise Unvalidated("weights", f"{path} is {form}, not {wanted}.")
+    for path, other in _untied(package, weights):
+        if not torch.equal(weights[path], weights[other].to(weights[path].device)):
+            raise Unvalidated("weights", f"{path} is no longer tied to {other}.")
     for path in interface.fixed:
         if weights[path].device.type == interface.device:
             initial = weights_of(package.template)[path].to(weights[path].device)

@@ -56,6 +56,7 @@ class Interface:
     attributes: tuple[str, ...]  # Tensors that do not move with their module.
     state: tuple[str, ...]  # Those that a call updates.
     fixed: tuple[str, ...] = ()  # Those whose initial values the kernel may rely on.
+    tied: tuple[tuple[str, str], ...] = ()  # Parameters that are another, which comes second.
     packs: bool = True  # Whether the kernel keeps anything that it worked out from the weights.
     capturable: bool = True
 

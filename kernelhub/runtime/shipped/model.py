@@ -1,6 +1,9 @@
 """The part of an exported `ModelNew` that comes before the reference's class."""
 
+from collections.abc import Iterator, Sized
+from copy import deepcopy
 from operator import is_
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, ClassVar
 
 import torch
@@ -12,25 +15,30 @@ from .bound import Bound, Slot
 from .operators import Operators
 from .package import Package, Unvalidated
 
-Setting = tuple[tuple[str, ...], str, Any]  # The way to a module, and one of its attributes with its value.
-SIMPLE = (bool, int, float, str, type(None))
+Way = tuple[str, ...]  # The attributes that lead from the model to something.
+Setting = tuple[Way, str, Any]  # The way to a module or its configuration, and an attribute with its value.
+SIMPLE = (bool, int, float, str, type(None), torch.dtype, FunctionType, BuiltinFunctionType)
+BOOKKEEPING = {*vars(nn.Module()), *dir(nn.Module), "strict", "_slot", "_is_as_judged"}
 
 
 class Watch:
-    """Notices, in one pass of C loops, that a submodule, weight, mode or float attribute has been assigned."""
+    """Notices, in C loops, that a submodule, weight, mode or setting has been assigned, or a hook added."""
 
-    def __init__(self, model: nn.Module, paths: dict[str, str]) -> None:
+    def __init__(self, model: nn.Module, paths: dict[str, str], settings: list[Setting]) -> None:
         found = {path: (holder, name) for path, holder, name in places(model)}
         entries = [found[path] for path in paths if path in found]
         self.tensors = [holder[name] for holder, name in entries]
+        entries += [(vars(_follow(model, way)), name) for way, name, _ in settings]
         for module in model.modules():
             entries += [(module._modules, name) for name in module._modules]
-            entries += [(vars(module), name) for name, value in _public(module) if isinstance(value, bool | float)]
+            configurations = [name for name, value in vars(module).items() if _is_configuration(value)]
+            entries += [(vars(module), name) for name in {"training", "forward", *configurations} - {"_slot"}]
         self.holders, self.names = [holder for holder, _ in entries], [name for _, name in entries]
-        self.values = [holder[name] for holder, name in entries]
+        self.values = list(map(dict.get, self.holders, self.names))
+        self.empty = [hooks for module in list(model.modules())[1:] for hooks in _hooks(module) if not hooks]
 
     def holds(self) -> bool:
-        return all(map(is_, map(dict.get, self.holders, self.names), self.values))
+        return all(map(is_, map(dict.get, self.holders, self.names), self.values)) and not any(self.empty)
 
 
 class Shipped(nn.Module):
@@ -76,7 +84,7 @@ class Shipped(nn.Module):
         if reason := self._departure():
             raise Unvalidated(reason)
         paths = self._package.interface.weights
-        watch = Watch(self, paths)
+        watch = Watch(self, paths, self._settings)
         bound = Bound(self._package, dict(zip(paths, watch.tensors, strict=True)))
         self._slot.bound, self._slot.watch = bound, watch
         return bound, watch
@@ -85,11 +93,11 @@ class Shipped(nn.Module):
         """How this model differs from the one that was judged, if it does. torch.compile traces this."""
         if not self._is_as_judged:
             return "constructor arguments"
-        for way, kind, count in self._modules_made:
+        for way, kind, count, hooks in self._modules_made:
             module = _follow(self, way)
-            if module is None or type(module).__name__ != kind or (way and len(module._modules) != count):
+            if way and (type(module) is not kind or len(module._modules) != count):
                 return "submodules"
-            if way and len(module._forward_hooks) > 0:
+            if way and _interceptions(module) != hooks:
                 return "hooks"
             if module.training not in self._package.interface.training:
                 return "mode"
@@ -144,23 +152,48 @@ class Shipped(nn.Module):
         super()._load_from_state_dict(*args, **kwargs)
 
 
-def _public(module: nn.Module) -> list[tuple[str, Any]]:
-    return [(name, value) for name, value in vars(module).items() if not name.startswith("_") and name != "strict"]
+def _hooks(module: nn.Module) -> list[Any]:
+    return [module._forward_pre_hooks, module._forward_hooks, module._backward_pre_hooks, module._backward_hooks]
 
 
-def _survey(model: nn.Module) -> tuple[list[tuple[tuple[str, ...], str, int]], list[Setting]]:
-    modules, settings = [], []
+def _interceptions(module: nn.Module) -> int:
+    return sum([len(hooks) for hooks in _hooks(module)]) + ("forward" in module.__dict__)
+
+
+def _survey(model: nn.Module) -> tuple[list[tuple[Way, type[nn.Module], int, int]], list[Setting]]:
+    modules, settings, seen = [], list[Setting](), set[int]()
     for path, module in model.named_modules(remove_duplicate=False):
         way = tuple(path.split(".")) if path else ()
-        modules.append((way, type(module).__name__, len(module._modules)))
-        for name, value in _public(module):
-            items = value if isinstance(value, tuple) else (value,)
-            if name != "training" and all(type(item) in SIMPLE and item == item for item in items):
-                settings.append((way, name, value))
+        modules.append((way, type(module), len(module._modules), _interceptions(module)))
+        settings += _settings(module, way, seen)
     return modules, settings
 
 
-def _follow(value: Any, way: tuple[str, ...]) -> Any:
+def _settings(owner: Any, way: Way, seen: set[int]) -> Iterator[Setting]:
+    """Its plain attributes, its class's constants, and those of the objects that it holds, such as a configuration."""
+    seen.add(id(owner))
+    inherited = {name: value for kind in reversed(type(owner).__mro__) for name, value in vars(kind).items()}
+    constants = {name: value for name, value in inherited.items() if _is_simple(value) and not callable(value)}
+    for name, value in (constants | vars(owner)).items():
+        if name in BOOKKEEPING or name.startswith("__"):
+            continue
+        if _is_simple(value):
+            yield way, name, deepcopy(value)
+        elif _is_configuration(value) and id(value) not in seen and isinstance(owner, nn.Module):
+            yield from _settings(value, (*way, name), seen)
+
+
+def _is_simple(value: Any) -> bool:
+    if type(value) in (tuple, list):
+        return all(map(_is_simple, value))
+    return type(value) in SIMPLE and value == value
+
+
+def _is_configuration(value: Any) -> bool:
+    return hasattr(value, "__dict__") and not (callable(value) or isinstance(value, torch.Tensor | ModuleType | Sized))
+
+
+def _follow(value: Any, way: Way) -> Any:
     for name in way:
         value = getattr(value, name, None)
     return value

@@ -3,6 +3,7 @@
 import inspect
 import json
 import sys
+import threading
 from collections import Counter
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
@@ -38,6 +39,7 @@ class Package:
         self.interface = Interface.loads((self.folder / "interface.txt").read_text(encoding="utf-8"))
         self.reference = sources.load(name, "reference")
         self.fallbacks: Counter[str] = Counter()
+        self.turn = threading.RLock()  # For calls on the CPU: a kernel file may keep one buffer for all its models.
         self._form_at = lru_cache(REMEMBERED_SIZES)(self._find_form)
 
     @cached_property
