@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-from django.db.models import Q, QuerySet
+from django.db.models import Case, Q, QuerySet, When
 
 from apps.accounts.models import Team
 from apps.benchmarks.models import Task
@@ -18,7 +18,6 @@ from apps.memory.terms import DirectionTerms, Memory, MoveTerms, StrategyTerms, 
 
 STRATEGIES = 3
 GUIDANCE = 12
-Ranked = list[tuple[Revision, StrategyTerms]]
 
 
 @dataclass(frozen=True)
@@ -60,23 +59,25 @@ def advise(
     with retrieval.searching():
         experience = Experience(retrieval.nearest_outcomes(situation, team))
         if mode == Memory.FLAT:
-            scores, ranked = [], _rank(situation, usable, experience)
+            scores, candidates = [], retrieval.nearest_strategies(situation, usable)
         else:
             scores = [_score(item, situation, moves, transitions, experience) for item in directions.values()]
             scores.sort(key=lambda terms: -terms.score)
-            ranked = _descend(scores, situation, usable, experience, past_masks=among is not None)
-        revisions = [revision for revision, _ in ranked]
-        rest = _rank(situation, usable.exclude(current__in=revisions), experience, others) if ranked and others else []
-    if not ranked:
-        return None
+            candidates = _descend(scores, situation, usable, past_masks=among is not None)
+        if not (best := _rank(candidates, experience)[:STRATEGIES]):
+            return None
+        remaining = usable.exclude(current__in=[item.revision for item in best])
+        rest = _rank(retrieval.nearest_strategies(situation, remaining), experience)[:others] if others else []
+    offered = [item.revision for item in (*best, *rest)]
+    found = Revision.objects.select_related("strategy").defer("meaning", "strategy__vector").in_bulk(offered)
+    revisions = [found[pk] for pk in offered]
     direction = directions[revisions[0].strategy.direction_id]
     transition = transitions.get((moves[-1].direction, direction.slug)) if moves else None
-    reasons = [terms for _, terms in ranked]
+    reasons = [msgspec.structs.replace(item, title=found[item.revision].title) for item in best]
     terms = Terms(mode, direction.slug, situation.bottleneck, len(experience.outcomes), moves, scores, reasons)
-    guidance = _guidance(revisions, transition, task, team)
-    return Advice(
-        direction, transition, revisions, guidance, msgspec.to_builtins(terms), [revision for revision, _ in rest]
-    )
+    guidance = _guidance(revisions, len(best), transition, task, team)
+    first, further = revisions[: len(best)], revisions[len(best) :]
+    return Advice(direction, transition, first, guidance, msgspec.to_builtins(terms), further)
 
 
 def _moves(history: Sequence[tuple[str, float]], directions: dict[str, Direction]) -> list[MoveTerms]:
@@ -115,26 +116,20 @@ def _score(
 
 
 def _descend(
-    scores: list[DirectionTerms],
-    situation: Situation,
-    usable: QuerySet[Strategy],
-    experience: Experience,
-    *,
-    past_masks: bool,
-) -> Ranked:
+    scores: list[DirectionTerms], situation: Situation, usable: QuerySet[Strategy], *, past_masks: bool
+) -> list[Candidate]:
     """The strategies of the best direction that has any. Those passed over on the way are marked."""
-    order = sorted(scores, key=lambda terms: bool(terms.masked))
-    for terms in [terms for terms in order if past_masks or not terms.masked]:
-        if ranked := _rank(situation, usable.filter(direction=terms.slug), experience):
+    order = [terms for terms in sorted(scores, key=lambda terms: bool(terms.masked)) if past_masks or not terms.masked]
+    chosen, candidates = retrieval.first_direction(situation, usable, [terms.slug for terms in order])
+    for terms in order:
+        if terms.slug == chosen:
             terms.masked = ""
-            return ranked
+            break
         terms.masked = "no untried strategy applies" + " to this step" * past_masks
-    return []
+    return candidates
 
 
-def _rank(
-    situation: Situation, strategies: QuerySet[Strategy], experience: Experience, count: int = STRATEGIES
-) -> Ranked:
+def _rank(candidates: list[Candidate], experience: Experience) -> list[StrategyTerms]:
     def terms(candidate: Candidate) -> StrategyTerms:
         tally = experience.strategies[candidate.id]
         return StrategyTerms(
@@ -148,22 +143,20 @@ def _rank(
             evidence=tally.weight,
         )
 
-    candidates = retrieval.nearest_strategies(situation, strategies)
     total = sum(experience.strategies[candidate.id].weight for candidate in candidates)
-    best = sorted(map(terms, candidates), key=lambda item: (-item.score, item.slug))[:count]
-    revisions = Revision.objects.select_related("strategy").defer("meaning").in_bulk([item.revision for item in best])
-    return [
-        (revisions[item.revision], msgspec.structs.replace(item, title=revisions[item.revision].title)) for item in best
-    ]
+    return sorted(map(terms, candidates), key=lambda item: (-item.score, item.slug))
 
 
 def _guidance(
-    revisions: list[Revision], transition: Transition | None, task: Task | None, team: Team | None
+    revisions: list[Revision], leading: int, transition: Transition | None, task: Task | None, team: Team | None
 ) -> list[str]:
-    about = Q(heir__in=[revision.strategy_id for revision in revisions])
+    """The newest. What concerns the strategies after the `leading` ones gets only the room that is left."""
+    strategies = [revision.strategy_id for revision in revisions]
+    about = Q(heir__in=strategies)
     if transition:
         about |= Q(transition=transition)
     if task:
         about |= Q(kernel__revision__task=task)
     promoted = Annotation.objects.visible_to_team(team).with_heir().filter(about, state=State.PROMOTED)
-    return [annotation.for_prompt for annotation in promoted.order_by("-id")[:GUIDANCE]]
+    order = [Case(When(heir__in=minor, then=1), default=0), "-id"] if (minor := strategies[leading:]) else ["-id"]
+    return [annotation.for_prompt for annotation in promoted.order_by(*order)[:GUIDANCE]]

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from django.core.exceptions import EmptyResultSet
 from django.db import connection, transaction
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, Func, IntegerField, OuterRef, QuerySet
 from django.db.models.expressions import RawSQL
 from pgvector.django import L2Distance
 
@@ -87,23 +88,43 @@ def nearest_outcomes(situation: Situation, team: Team | None) -> list[Outcome]:
     """The newest evidence of the nearest situations."""
     weights = nearest_situations(situation, team)
     newest = _usable(team).filter(situation_id=RawSQL("near.id", [])).order_by("-id")
-    sql, params = newest.values_list("id", "direction", "previous", "strategy", "gain")[
-        :OUTCOMES
-    ].query.sql_with_params()
-    with connection.cursor() as cursor:
-        # The ORM has no LATERAL, which is what stops the reading at the limit however much evidence there is.
-        cursor.execute(
-            f"SELECT newest.*, near.weight FROM unnest(%s::bigint[], %s::float8[]) AS near (id, weight), "
-            f"LATERAL ({sql}) AS newest LIMIT {OUTCOMES}",
-            [list(weights), list(weights.values()), *params],
-        )
-        return list(map(Outcome._make, cursor.fetchall()))
+    rows = newest.values_list("id", "direction", "previous", "strategy", "gain")
+    source = "unnest(%s::bigint[], %s::float8[]) AS near (id, weight)"
+    found = _in_turn(rows[:OUTCOMES], source, [list(weights), list(weights.values())], OUTCOMES)
+    return [Outcome._make([*outcome, weight]) for _, weight, *outcome in found]
 
 
 def nearest_strategies(situation: Situation, strategies: QuerySet[Strategy]) -> list[Candidate]:
-    near = strategies.annotate(distance=L2Distance("vector", situation.vector)).order_by("distance")
-    rows = near.values_list("id", "slug", "current", "prior", "applies", "distance")[:CANDIDATES]
-    return [Candidate(id, slug, current, prior, len(applies), far) for id, slug, current, prior, applies, far in rows]
+    return list(map(Candidate._make, _nearest(situation, strategies)))
+
+
+def first_direction(
+    situation: Situation, strategies: QuerySet[Strategy], directions: list[str]
+) -> tuple[str | None, list[Candidate]]:
+    """The first of the directions that has any of these strategies, and its nearest."""
+    own = _nearest(situation, strategies.filter(direction_id=RawSQL("wanted.slug", [])))
+    found = _in_turn(own, "unnest(%s::text[]) AS wanted (slug)", [directions], CANDIDATES)
+    first = found[0][0] if found else None
+    return first, [Candidate(*candidate) for direction, *candidate in found if direction == first]
+
+
+def _nearest(situation: Situation, strategies: QuerySet[Strategy]) -> QuerySet[Strategy, Any]:
+    count = "(SELECT count(*) FROM jsonb_object_keys(%(expressions)s))"
+    keys = Func("applies", template=count, output_field=IntegerField())
+    near = strategies.annotate(predicates=keys, distance=L2Distance("vector", situation.vector))
+    rows = near.values_list("id", "slug", "current", "prior", "predicates", "distance")
+    return rows.order_by("distance")[:CANDIDATES]
+
+
+def _in_turn(rows: QuerySet[Any, Any], source: str, values: list[Any], limit: int) -> list[tuple[Any, ...]]:
+    """Each row of `source`, joined to its `rows`. The ORM has no LATERAL, which is what stops reading at the limit."""
+    try:
+        sql, params = rows.query.sql_with_params()
+    except EmptyResultSet:
+        return []
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT * FROM {source}, LATERAL ({sql}) AS own LIMIT {limit}", [*values, *params])
+        return cursor.fetchall()
 
 
 def _usable(team: Team | None) -> QuerySet[Evidence]:

@@ -61,9 +61,17 @@ class LeasingBroker(Broker):
                 return [_package(f"checkup of {worker}", CHECKUP, worker.pk, worker.local_id)]
         if ticket := worker.claim():
             return [_package(str(ticket), TASK, ticket.pk, ticket.attempt, worker.local_id)]
-        with connection.wrap_database_errors:
-            list(connection.connection.notifies(timeout=POLL_SECONDS, stop_after=1))
+        self._wait(worker.queue)
         return []
+
+    def _wait(self, queue: str) -> None:
+        """Another queue's news is no reason to look."""
+        deadline = time.monotonic() + POLL_SECONDS
+        while (left := deadline - time.monotonic()) > 0:
+            with connection.wrap_database_errors:
+                news = list(connection.connection.notifies(timeout=left, stop_after=1))
+            if any(item.payload in ("", queue) for item in news):
+                return
 
 
 def _package(name: str, function: str, *arguments: int | str) -> tuple[int, str]:

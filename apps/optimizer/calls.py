@@ -24,7 +24,7 @@ class Call:
     def settle(self) -> None:
         """Belongs in the transaction that stores the reply."""
         if self.charge:
-            self.charge.settle(self.completion.cost)
+            self.charge.settle(self.charge.dollars if isinstance(self.error, llm.TimedOut) else self.completion.cost)
 
 
 def make(

@@ -18,6 +18,7 @@ from apps.memory.content import storable
 if TYPE_CHECKING:
     import openai
 
+OWN_KEY = "OPENAI_API_KEY"
 RETRIES = 3
 MAX_ERROR_CHARACTERS = 2000
 CHARACTERS_PER_TOKEN = 4
@@ -34,6 +35,10 @@ class ProviderError(RuntimeError):
 
 class Refused(ProviderError):
     """Asking again cannot help: the key, the model or the account is at fault."""
+
+
+class TimedOut(ProviderError):
+    """The server has the request, and may well finish it and bill for it."""
 
 
 class ContextFull(ProviderError):
@@ -111,7 +116,7 @@ class _Response(Struct):
 def from_environment() -> Provider:
     price = (Decimal(str(settings.LLM_PRICE[0])), Decimal(str(settings.LLM_PRICE[1]))) if settings.LLM_PRICE else None
     base_url = os.environ.get("OPENAI_BASE_URL", "").strip() or "https://api.openai.com/v1"
-    return Provider(settings.LLM_MODEL, base_url, "OPENAI_API_KEY", settings.LLM_OPTIONS, price, settings.LLM_TIMEOUT)
+    return Provider(settings.LLM_MODEL, base_url, OWN_KEY, settings.LLM_OPTIONS, price, settings.LLM_TIMEOUT)
 
 
 def endpoint() -> str:
@@ -124,7 +129,7 @@ def warm_up(provider: Provider) -> None:
     import httpx2
 
     with suppress(UnicodeError, httpx2.InvalidURL):
-        _ = _client(provider.base_url, _key(provider), provider.timeout).chat.completions.with_raw_response
+        _ = _client_of(provider).chat.completions.with_raw_response
 
 
 def complete(provider: Provider, prompt: str) -> Completion:
@@ -159,7 +164,7 @@ def _post(provider: Provider, prompt: str) -> tuple[str, dict[str, Any]]:
         raise Refused(f"{provider.key_variable} holds a character that no key has.")
     while True:
         try:
-            create = _client(provider.base_url, key, provider.timeout).chat.completions.with_raw_response.create
+            create = _client_of(provider).chat.completions.with_raw_response.create
             answer = create(model=provider.model, messages=[{"role": "user", "content": prompt}], extra_body=options)
             return answer.text, options
         except openai.APIStatusError as error:
@@ -170,7 +175,8 @@ def _post(provider: Provider, prompt: str) -> tuple[str, dict[str, Any]]:
             options = amended
         except openai.APIError as error:
             message = f"The model's server gave no answer: {error} {error.__cause__ or ''}"
-            raise ProviderError(_shown(message, provider)) from None
+            kind = TimedOut if isinstance(error.__cause__, httpx2.ReadTimeout) else ProviderError
+            raise kind(_shown(message, provider)) from None
         except (UnicodeError, httpx2.InvalidURL):
             raise Refused("The model's address (OPENAI_BASE_URL, or on its page) is not valid.") from None
 
@@ -198,11 +204,21 @@ def _kind(error: "openai.APIStatusError") -> type[ProviderError]:
     return ProviderError
 
 
+def _client_of(provider: Provider) -> "openai.OpenAI":
+    return _client(provider.base_url, _key(provider), provider.timeout, provider.key_variable == OWN_KEY)
+
+
 @cache
-def _client(base_url: str, key: str, timeout: float) -> "openai.OpenAI":
+def _client(base_url: str, key: str, timeout: float, is_the_environments: bool) -> "openai.OpenAI":
+    """The library makes headers of OPENAI_ variables, secret ones too. Those are for the environment's server alone."""
     import openai
 
-    return openai.OpenAI(base_url=base_url, api_key=key or "none", timeout=timeout, max_retries=RETRIES)
+    names = [] if is_the_environments else [name for name in os.environ if name.startswith("OPENAI_")]
+    withheld = {name: os.environ.pop(name) for name in names}
+    try:
+        return openai.OpenAI(base_url=base_url, api_key=key or "none", timeout=timeout, max_retries=RETRIES)
+    finally:
+        os.environ.update(withheld)
 
 
 def _key(provider: Provider) -> str:

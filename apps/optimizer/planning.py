@@ -28,7 +28,7 @@ def plan(run: Run) -> None:
         Phase.DISTIL: lambda run: distilling.candidate(run) is not None,
     }
     while run.phase != Phase.DONE:
-        if run.open_step or phases[Phase(run.phase)](run):
+        if run.steps.filter(finished_at=None).exists() or phases[Phase(run.phase)](run):
             return
         run.phase = Phase.values[Phase.values.index(run.phase) + 1]
     run.end(Status.FINISHED)
@@ -78,7 +78,7 @@ def _plan_writing(run: Run) -> bool:
         return True
     if len(asked) >= run.max_steps or _out_of_time(run):
         return False
-    if reason := _reason_to_stop(run, asked):
+    if reason := _reason_to_stop(run, history, asked):
         run.note(reason)
         return False
     if last and _needs_repair(last):
@@ -95,7 +95,7 @@ def _plan_writing(run: Run) -> bool:
         advice = advising.for_writer(run, parent, advising.strategies(tried))
         step = _add_step(run, run.writer, parent, **advising.step_fields(advice))
     step.prompt = prompts.for_step(step, advice, history=history)
-    step.save()
+    step.save(update_fields=["prompt"])
     return True
 
 
@@ -147,12 +147,13 @@ def _plan_sweep(run: Run) -> bool:
     return False
 
 
-def _reason_to_stop(run: Run, written: list[Step]) -> str:
+def _reason_to_stop(run: Run, history: list[Step], written: list[Step]) -> str:
     if run.spent_budget:
         return f"The budget of {run.spent_budget} is spent."
     if [step.status for step in written[-UNANSWERED_IN_A_ROW:]] == [StepStatus.UNANSWERED] * UNANSWERED_IN_A_ROW:
         return f"The LLM failed {UNANSWERED_IN_A_ROW} times in a row. {written[-1].error}"
-    return _limit_reached(run, run.best_step)
+    best = run.steps.winning().values_list("number", flat=True).first()
+    return _limit_reached(run, history[best - 1] if best else None)
 
 
 def _limit_reached(run: Run, step: Step | None) -> str:

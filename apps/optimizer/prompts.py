@@ -41,7 +41,7 @@ def for_step(step: Step, advice: Advice | None, *, brief: bool = False, history:
         "by_recipes": bool(parent.kernel and RECIPE_HEADING.search(parent.kernel.source)),
         "siblings": [] if brief or step.repairs else _siblings(step, earlier, last),
         "last_kernels": _kernels(last.evaluation) if last and last.evaluation and lesson else [],
-        "last_plan": last.plans.last() if last else None,
+        "last_plan": last.plans.last() if last and last.is_planned else None,
         "parent": parent,
         "parent_source": fenced(parent.kernel.source) if parent.kernel and not (brief and lesson) else "",
         "profile": parent.report.profile,
@@ -54,7 +54,7 @@ def for_step(step: Step, advice: Advice | None, *, brief: bool = False, history:
         "last_reason": fenced(_shortened(last.reason), "") if last and last.reason else "",
         "last_source": fenced(lesson.source) if lesson else "",
     }
-    answers = [plan.answer for plan in step.plans.all()]
+    answers = [plan.answer for plan in step.plans.all()] if step.is_planned else []
     return "\n\n".join([render_to_string("prompts/step.md", context).strip(), *answers])
 
 

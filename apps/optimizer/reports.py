@@ -1,16 +1,12 @@
 """Runs as plain values, for JSON and for a terminal."""
 
 import re
-from collections.abc import Iterator
 from statistics import fmean, geometric_mean, median
 from typing import NamedTuple, Self
 
-from django.db.models import Prefetch
 from msgspec import Struct
 
-from apps.accounts.models import Team
 from apps.benchmarks.judge.verdict import Outcome, WorkloadResult
-from apps.memory.models import Revision
 from apps.optimizer.models import Run, Step, Writer
 
 KEEP_THE_REFERENCE = "\n\nclass ModelNew(Model):\n    pass\n"
@@ -224,66 +220,6 @@ class BenchReport(Struct, frozen=True):
             lines += [f"{name}, {figures.summary()}" for name, figures in self.suites.items()]
         lines += [self.overall.summary(), *sorted({f"{run.device}; {run.stack}" for run in self.tasks})]
         return printable("\n".join(lines))
-
-
-class PlanReport(Struct, frozen=True):
-    text: str
-    faults: list[str]
-    prompt: str  # These two are empty if the plan came with the kernel.
-    reply: str
-
-
-class Move(Struct, frozen=True):
-    """One line of a trajectory."""
-
-    run: int
-    task: str
-    reference: str
-    device: str
-    model: str
-    memory: str
-    step: StepReport
-    gain: float | None
-    disqualified: bool
-    confirmed_speedup: float | None
-    plans: list[PlanReport]
-    prompt: str
-    reasoning: str
-    reply: str
-    kernel: str | None
-
-    @classmethod
-    def of(cls, step: Step) -> Self:
-        return cls(
-            run=step.run_id,
-            task=step.run.revision.task.name,
-            reference=step.run.revision.source,
-            device=step.run.device.name,
-            model=step.run.model if step.writer == Writer.LLM else "",
-            memory=step.run.memory_mode,
-            step=StepReport.of(step),
-            gain=step.gain,
-            disqualified=bool(step.evaluation and step.evaluation.disqualified_at),
-            confirmed_speedup=step.confirmation.speedup if step.confirmation else None,
-            plans=[PlanReport(plan.text, plan.faults, plan.prompt, plan.reply) for plan in step.plans.all()],
-            prompt=step.prompt,
-            reasoning=step.reasoning,
-            reply=step.reply,
-            kernel=step.kernel.source if step.kernel else None,
-        )
-
-
-def moves(team: Team | None) -> Iterator[Move]:
-    """A few runs at a time, so that what their steps share is read once and the first line comes at once."""
-    slugs = Revision.objects.select_related("strategy").only("strategy__slug")
-    related = Step.objects.select_related("parent", "kernel", "evaluation", "confirmation")
-    read = [field.name for field in Step._meta.concrete_fields if field.name not in ("terms", "offered")]
-    verdict = ("verdict", "reason", "speedup", "disqualified_at")
-    read += ["parent__number", "kernel__source", "confirmation__speedup", *(f"evaluation__{name}" for name in verdict)]
-    steps = related.exclude(finished_at=None).only(*read).prefetch_related("plans", Prefetch("strategy", slugs))
-    runs = Run.objects.visible_to_team(team).select_related("revision__task", "device").order_by("id")
-    for run in runs.prefetch_related(Prefetch("steps", steps)).iterator(chunk_size=20):
-        yield from map(Move.of, run.steps.all())
 
 
 def best_source(run: Run) -> str | None:

@@ -26,7 +26,7 @@ def store_matches(run: Run, matches: list[int], note: str = "") -> None:
 
 def store_call(run: Run, step: Step, call: Call) -> None:
     step.refresh_from_db()  # A transaction that was lost may have left its sums here.
-    step.prompt = call.prompt
+    step.run, step.prompt = run, call.prompt
     call.settle()
     if call.error:
         store_silence(run, step, call.error)
@@ -56,6 +56,7 @@ def store_silence(run: Run, step: Step, error: llm.ProviderError) -> None:
 
 def store_verdict(run: Run, step: Step, verdict: Verdict | None) -> None:
     """There is no verdict on a step without a kernel, or with one that the run has judged before."""
+    step.run = run
     if verdict:
         step.evaluation = _record(run, step.kernel, verdict)
         step.gain = scoring.gain(run.evaluation_of(step.parent).report, verdict)

@@ -27,7 +27,7 @@ def judge() -> WatchfulJudge:
 
 
 def advance(ticket_id: int, attempt: int, device_id: str) -> None:
-    ticket = Ticket.objects.filter(pk=ticket_id, attempt=attempt).select_related("run__revision").first()
+    ticket = Ticket.objects.filter(pk=ticket_id, attempt=attempt).select_related("run__revision__task").first()
     if ticket is None:
         return
     try:
@@ -75,8 +75,6 @@ def _advance_run(ticket: Ticket, run: Run, device_id: str) -> None:
         if run.status == Status.QUEUED:
             started = run.started_at or timezone.now()
             Run.objects.filter(pk=run.pk, status=Status.QUEUED).update(status=Status.RUNNING, started_at=started)
-        step = run.open_step
-        log.info("%s: %s", run, f"{step.status} {step}" if step else run.get_phase_display().lower())
         save = work.perform(run, judge(), device_id)
     patiently(str(run), partial(_commit, ticket, save))
 

@@ -1,5 +1,6 @@
 """The slow pieces of a run. Each changes nothing, and returns a function that stores what it found."""
 
+import logging
 from collections.abc import Callable
 from functools import partial
 
@@ -22,14 +23,18 @@ from apps.optimizer import (
 )
 from apps.optimizer.models import Kind, Phase, Run, Status, Step, StepStatus, Writer
 
+log = logging.getLogger(__name__)
+
 # Called with the run locked, and again if its transaction is lost.
 Save = Callable[[Run], None]
 
 
 def perform(run: Run, judge: Judge, device: str) -> Save:
+    step = run.open_step
+    log.info("%s: %s", run, f"{step.status} {step}" if step else run.get_phase_display().lower())
     if run.kind == Kind.EXPORT:
         return exporting.perform(run, judge, device)
-    if step := run.open_step:
+    if step:
         if step.status == StepStatus.JUDGING:
             return _judge_step(run, step, judge, device)
         return applying.write(run, step, judge, device) if step.writer != Writer.LLM else _ask_llm(run, step)

@@ -18,14 +18,14 @@ def trajectories(
 
     with hub.opened():
         from apps.accounts.models import Team
-        from apps.optimizer import reports
+        from apps.optimizer.trajectories import moves
 
         owners = next((item for item in Team.objects.all() if item.name == team), None)
         if team is not None and not owners:
             shared.fail(f"there is no team named {team!r}.")
         try:
             with file.open("wb") as lines:
-                lines.writelines(msgspec.json.encode(move) + b"\n" for move in reports.moves(owners))
+                lines.writelines(msgspec.json.encode(move) + b"\n" for move in moves(owners))
         except OSError as error:
             shared.fail(f"cannot write {file}: {error.strerror}")
     typer.echo(f"Wrote {file}")

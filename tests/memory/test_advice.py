@@ -6,8 +6,8 @@ import pytest
 from apps.benchmarks.judge.verdict import Bottleneck, KernelTime, Language
 from apps.benchmarks.models import Visibility
 from apps.memory import library_loader
-from apps.memory.models import Evidence, Strategy
-from tests.memory.conftest import write_strategy
+from apps.memory.models import Annotation, Evidence, Strategy
+from tests.memory.conftest import current, write_strategy
 from tests.memory.verdicts import CPU, OLDER_GPU, passed
 
 
@@ -141,3 +141,10 @@ def test_a_task_made_team_only_takes_its_evidence_with_it(ask, step, task, team)
     task.team, task.visibility = team, Visibility.TEAM
     task.save()
     assert ask().terms == before
+
+
+def test_guidance_comes_with_every_strategy_on_offer_and_the_leading_ones_goes_first(ask, owner, second_reviewer):
+    for slug in ("fuse_a", "vectorize"):
+        Annotation.objects.write(current(slug), owner, "Mind it.", guidance=True).promote(second_reviewer)
+    assert ask().guidance == ["On fuse_a: Mind it."]
+    assert ask(others=9).guidance == ["On fuse_a: Mind it.", "On vectorize: Mind it."]

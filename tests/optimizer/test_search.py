@@ -4,7 +4,7 @@ import pytest
 
 from apps.benchmarks.models import Task, Visibility
 from apps.memory.models import Evidence
-from apps.optimizer import planning, reports, tuning
+from apps.optimizer import planning, trajectories, tuning
 from apps.optimizer.models import Phase
 from apps.optimizer.policies import Node, Policy, choose
 from tests.memory.verdicts import TASK, passed
@@ -107,6 +107,6 @@ def test_trajectories_hold_a_teams_work_only_when_that_team_is_named(play, team)
     private = Task.objects.create(name="Private", team=team, visibility=Visibility.TEAM).revise(TASK)
     step = play().write(2.0)
     play(private).write(3.0)
-    (move,) = reports.moves(None)
+    (move,) = trajectories.moves(None)
     assert (move.prompt, move.reply, move.kernel, move.step.speedup) == (step.prompt, step.reply, step.kernel.source, 2)
-    assert [move.task for move in reports.moves(team)] == ["Norm", "Private"]
+    assert [move.task for move in trajectories.moves(team)] == ["Norm", "Private"]

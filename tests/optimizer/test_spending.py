@@ -1,3 +1,4 @@
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from decimal import Decimal
@@ -63,6 +64,13 @@ def test_a_refused_request_costs_nothing(budget, server, play):
     assert (len(server.requests), Charge.objects.total()) == (1, 0)
 
 
+def test_a_request_that_timed_out_stays_charged(budget, server, play, settings, monkeypatch):
+    monkeypatch.setattr(llm, "RETRIES", 0)
+    settings.LLM_TIMEOUT, server.script = 0.05, [lambda prompt: time.sleep(1) or KERNEL]
+    play().call_llm()
+    assert Charge.objects.filter(open_until=None).total() == Decimal("0.4")
+
+
 def test_under_a_budget_every_reply_has_a_limit_and_a_price(budget, server, play, settings):
     settings.LLM_PRICE, settings.LLM_OPTIONS, server.script = (1, 1), {}, [KERNEL]
     play().call_llm()
@@ -95,6 +103,7 @@ def test_a_task_of_no_team_or_of_another_is_paid_for_by_the_authors(team, owner,
 def second(db, monkeypatch):
     monkeypatch.setenv("KERNELHUB_KEY_SECOND", OTHER_KEY)
     with LlmServer() as second:
+        monkeypatch.setenv("KERNELHUB_KEY_SECOND_URL", second.environment["OPENAI_BASE_URL"] + "/")
         second.row = LanguageModel.objects.create(
             name="second",
             model="vendor/large",
@@ -119,6 +128,21 @@ def test_a_model_without_a_key_is_not_sent_the_environments(server, second, play
     second.script = [KERNEL]
     play(model="second").call_llm()
     assert KEY not in second.keys[0]
+
+
+def test_a_key_goes_to_no_address_but_the_one_that_its_host_gave(server, second, play):
+    LanguageModel.objects.update(base_url=server.environment["OPENAI_BASE_URL"])
+    player = play(model="second")
+    player.call_llm()
+    assert (server.requests, LanguageModel.objects.served_here()) == ([], [])
+    assert "KERNELHUB_KEY_SECOND_URL" in player.run.notes[0]
+
+
+def test_the_headers_of_the_environments_server_go_to_no_other(server, second, play, monkeypatch):
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "Authorization: Bearer of-the-gateway")
+    second.script, server.script = [KERNEL], [KERNEL]
+    play(model="second").call_llm(), play().call_llm()
+    assert (second.keys, server.keys) == ([f"Bearer {OTHER_KEY}"], ["Bearer of-the-gateway"])
 
 
 def test_a_host_serves_only_the_models_whose_key_it_has(second, monkeypatch):

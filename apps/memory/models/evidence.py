@@ -86,9 +86,10 @@ class EvidenceQuerySet(TaskScoped["Evidence"]):
         situation, gain = Situation.of(parent.report), scoring.gain(parent.report, child.report)
         with curating():
             stored, _ = StoredSituation.objects.get_or_create(
-                vector=situation.vector, device=parent.device, dtype=situation.dtype
+                vector=situation.vector, device_id=parent.device_id, dtype=situation.dtype
             )
             strategy = Strategy.objects.get(pk=revision.strategy_id).heir if revision else None
+            struck = Evaluation.objects.filter(pk__in=[parent.pk, child.pk], disqualified_at__isnull=False)
             evidence = self.create(
                 situation=stored,
                 task_id=child.revision.task_id,
@@ -99,10 +100,11 @@ class EvidenceQuerySet(TaskScoped["Evidence"]):
                 strategy=strategy,
                 revision=revision,
                 gain=gain,
+                withdrawn=struck.exists(),
                 failure=signature(child.reason) if child.verdict == Outcome.REJECTED else "",
             )
-            self.filter(pk=evidence.pk).follow_rulings()
-            evidence.refresh_from_db(fields=["withdrawn"])
+            if gain > 0:
+                self.filter(pk=evidence.pk).relocate_holders()
             if evidence.failure:
                 evidence.propose_pitfall()
         return evidence

@@ -58,5 +58,4 @@ class Draft(models.Model):
 
     def enqueue(self) -> None:
         device = self.device if self.status == DraftStatus.CHECKING else None
-        Ticket.objects.create(draft=self, queue=queue_name(device, self.model))
-        wake_workers()
+        wake_workers(Ticket.objects.create(draft=self, queue=queue_name(device, self.model)).queue)

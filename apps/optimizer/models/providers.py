@@ -72,7 +72,8 @@ class LanguageModelQuerySet(models.QuerySet["LanguageModel"]):
         if not (model := self.filter(name=name).first()):
             raise llm.Refused(f"The model {name} is no longer configured.")
         if not model.has_key_here:
-            raise llm.Refused(f"This worker has no {model.key_variable}, the key of {name}.")
+            needs = f"{model.key_variable}, with the model's address in {model.address_variable}"
+            raise llm.Refused(f"This worker has no key for {name}. It needs {needs}.")
         price = model.input_price, model.output_price
         details = model.base_url, model.key_variable, model.options or {}, price, model.timeout, model.context
         return llm.Provider(model.model or model.name, *details)
@@ -115,8 +116,14 @@ class LanguageModel(models.Model):
         return self.name
 
     @property
+    def address_variable(self) -> str:
+        return f"{self.key_variable}_URL"
+
+    @property
     def has_key_here(self) -> bool:
-        return not self.key_variable or bool(os.environ.get(self.key_variable, "").strip())
+        """Whoever gives a host a key says where it may be sent. A row cannot send it anywhere else."""
+        key, address = (os.environ.get(name, "").strip() for name in (self.key_variable, self.address_variable))
+        return not self.key_variable or bool(key and address.rstrip("/") == self.base_url.rstrip("/"))
 
 
 def offered_models() -> list[str]:

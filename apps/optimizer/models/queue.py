@@ -19,6 +19,10 @@ EARLIER_RUNS = """
     WHERE run.id = %s AND ticket.queue = %s AND other.id = ticket.run_id
         AND other.id < run.id AND other.author_id IS NOT DISTINCT FROM run.author_id
 """
+HAS_A_FREE_SLOT = """
+    SELECT sickness = '' AND slots > (SELECT count(*) FROM optimizer_ticket held WHERE held.worker_id = worker.id)
+    FROM optimizer_worker worker WHERE worker.id = %s
+"""
 
 
 def queue_name(device: Device | None, model: str = "", lane: str = "") -> str:
@@ -91,11 +95,9 @@ class Worker(models.Model):
 
     def claim(self) -> "Ticket | None":
         """Take the next ticket, but only with a slot free to start on it at once."""
-        healthy = Worker.objects.filter(pk=self.pk, sickness="")
-        if not healthy.annotate(busy=models.Count("tickets")).filter(busy__lt=self.slots).exists():
-            return None
+        is_free = RawSQL(HAS_A_FREE_SLOT, [self.pk], models.BooleanField())
         with transaction.atomic():
-            waiting = Ticket.objects.waiting().filter(queue=self.queue, due_at__lte=Now())
+            waiting = Ticket.objects.waiting().filter(is_free, queue=self.queue, due_at__lte=Now())
             ticket = waiting.select_for_update(skip_locked=True, of=["self"]).first()
             if ticket:
                 ticket.worker, ticket.attempt = self, ticket.attempt + 1
@@ -110,10 +112,14 @@ class TicketQuerySet(models.QuerySet["Ticket"]):
     def waiting(self) -> Self:
         return self.filter(models.Q(worker=None) | ~models.Q(worker__in=Worker.objects.online()))
 
+    def needing(self, model: str) -> Self:
+        """Those of the runs and drafts that may yet ask this model of a hub's workers, whatever they do now."""
+        return self.filter(models.Q(run__model=model, run__lane="") | models.Q(draft__model=model))
+
     def issue(self, run_id: int, queue: str) -> "Ticket":
         """Queue a run behind those whose authors have fewer runs in that queue. The command line is one author."""
         ticket = self.create(run_id=run_id, queue=queue, rank=RawSQL(EARLIER_RUNS, [run_id, queue]))
-        wake_workers()
+        wake_workers(queue)
         return ticket
 
     def release(self, error: str) -> None:
@@ -152,7 +158,7 @@ class Ticket(models.Model):
     def redeem(self) -> bool:
         """False if another attempt has overtaken this one."""
         redeemed, _ = Ticket.objects.filter(pk=self.pk, attempt=self.attempt).delete()
-        wake_workers()  # A slot is free.
+        wake_workers(self.queue)  # A slot is free.
         return bool(redeemed)
 
     @property
@@ -162,7 +168,7 @@ class Ticket(models.Model):
         return Ticket.objects.waiting().filter(earlier, queue=self.queue).count()
 
 
-def wake_workers() -> None:
-    """Delivered when the transaction commits."""
+def wake_workers(queue: str = "") -> None:
+    """Those of one queue, or all. Delivered when the transaction commits."""
     with connection.cursor() as cursor:
-        cursor.execute(f"NOTIFY {CHANNEL}")
+        cursor.execute("SELECT pg_notify(%s, %s)", [CHANNEL, queue])

@@ -249,8 +249,8 @@ class Run(models.Model):
 
     @property
     def best_step(self) -> Step | None:
-        """The fastest step that beat its parent, as measured while searching. `result` is the figure that holds."""
-        return self.steps.correct().filter(gain__gt=0, evaluation__speedup__gt=1).first()
+        """`result` is the figure that holds."""
+        return self.steps.winning().first()
 
     @property
     def best(self) -> Evaluation | None:
@@ -296,14 +296,15 @@ class Run(models.Model):
     def locked(self) -> Iterator[None]:
         """Reload the row, keep others from it, and save it at the end."""
         with transaction.atomic():
-            self.refresh_from_db(from_queryset=Run.objects.select_for_update(no_key=True))
+            # Only what never changes is joined: after a wait for the lock, a join is not made again.
+            rows = Run.objects.select_related("revision__task", "device")
+            self.refresh_from_db(from_queryset=rows.select_for_update(no_key=True, of=["self"]))
             yield
             self.save()
 
     def enqueue(self) -> None:
         """Ask for the next piece of work. A device's queue never waits for a writer."""
-        step = self.open_step
-        writer = step.writer if step and step.status == StepStatus.WRITING else None
+        writer = self.steps.filter(status=StepStatus.WRITING).values_list("writer", flat=True).first()
         if writer != Writer.AGENT and not (self.phase == Phase.REGIONS and self.parts.active().exists()):
             device = None if writer == Writer.LLM or self.phase == Phase.DISTIL else self.device
             async_task(TASK, self.pk, cluster=queue_name(device, self.model, self.lane))

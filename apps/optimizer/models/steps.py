@@ -41,6 +41,10 @@ class StepQuerySet(TaskScoped["Step"]):
         standing = passed.filter(evaluation__disqualified_at=None).exclude(confirmation__verdict=Outcome.REJECTED)
         return standing.order_by("-evaluation__speedup", "number")
 
+    def winning(self) -> "StepQuerySet":
+        """Those that beat their parent and the reference, as measured while searching."""
+        return self.correct().filter(gain__gt=0, evaluation__speedup__gt=1)
+
 
 class Step(models.Model):
     """One move in a run: a parent, a direction, what was written and what the judge said."""
