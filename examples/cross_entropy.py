@@ -16,6 +16,7 @@ class Model(nn.Module):
         self.penalty = penalty
 
     def forward(self, logits, targets):
+        logits = logits.float()  # A loss in 16 bits would hardly tell one batch from another.
         return F.cross_entropy(logits, targets) + self.penalty * logits.logsumexp(-1).square().mean()
 
 
