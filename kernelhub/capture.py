@@ -25,8 +25,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from apps.benchmarks.judge.sizes import MAX_WORKLOADS
 from kernelhub import sampling
-from kernelhub.runtime.binding import own_randomness, places, weights_of
-from kernelhub.transcribing import Transcript
+from kernelhub.runtime.binding import own_randomness, weights_of
+from kernelhub.transcribing import BOOKKEEPING, Transcript
 
 MOST_KINDS = 4
 
@@ -77,7 +77,10 @@ class Recording:
         if self.problem or not self.kinds:
             reason = self.problem or "it was never called. Call the module itself, not its `forward`"
             raise CaptureError(f"{name} cannot be captured: {reason}.")
-        transcript, workloads = Transcript.of(self.module, self.imports), self._workloads()
+        try:
+            transcript, workloads = Transcript.of(self.module, self.imports), self._workloads()
+        except sampling.Unsupported as error:
+            raise CaptureError(f"{name} cannot be captured: {error}.") from error
         mode = " --mode train" * self.module.training
         calls = sum(count for _, count in workloads)
         sections = [
@@ -179,9 +182,7 @@ class Recording:
         try:
             with own_randomness(), torch.no_grad():
                 exec(compile(text, "<captured task>", "exec"), vars(task))
-                twin = task.Model()
-                for path, child in twin.named_modules():
-                    child.training = self.module.get_submodule(path).training
+                twin = task.Model().train(self.module.training)
                 for axes in workloads:
                     self._compare(twin, task.get_inputs(**axes))
         finally:
@@ -190,18 +191,24 @@ class Recording:
     def _compare(self, twin: nn.Module, inputs: list[Any]) -> None:
         weights, results = weights_of(self.module), []
         device = next((tensor.device for tensor in weights.values()), None)
-        for model in (twin, self.module):
+        loaded = twin.state_dict().keys()
+        own = {
+            path: weights[path] if path in loaded else x.to(weights[path].device)
+            for path, x in weights_of(twin).items()
+        }
+        for model, tensors in ((twin, own), (self.module, weights)):
             given = tree_map_only(torch.Tensor, lambda tensor: tensor.to(device, copy=True), inputs)
             named = dict(zip(self._names(), given, strict=True))
             args = tuple(named.pop(name) for name in self.positional)
             # Buffers are copied, so that a call leaves the live module as it was.
-            state = {p: w if isinstance(w := weights[p], nn.Parameter) else w.clone() for p, _, _ in places(twin)}
-            with own_randomness():
+            state = {path: x if isinstance(x := tensors[path], nn.Parameter) else x.clone() for path in own}
+            with own_randomness(), _attributes_kept(model):
                 results.append(torch.func.functional_call(model, state, args, named, tie_weights=False))
         for got, expected in zip(*map(tree_leaves, results), strict=True):
             if isinstance(expected, torch.Tensor):
                 rounding = max(1e-4, 4 * torch.finfo(expected.dtype).eps) if expected.is_floating_point() else 0.0
-                torch.testing.assert_close(got, expected, rtol=rounding, atol=rounding, equal_nan=True)
+                scale = float(expected.nan_to_num(0, 0, 0).abs().mean().nan_to_num().clamp(max=1)) if rounding else 0.0
+                torch.testing.assert_close(got, expected, rtol=rounding, atol=rounding * scale, equal_nan=True)
             elif not isinstance(expected, sampling.PLAIN):
                 raise TypeError(f"it returns a {type(expected).__name__}. A task returns tensors and plain values")
 
@@ -215,6 +222,21 @@ def capture(module: nn.Module, *, imports: Sequence[str] = ()) -> Iterator[Recor
     recording = Recording(module, imports)
     with module.register_forward_pre_hook(torch.compiler.disable(recording.record), with_kwargs=True):
         yield recording
+
+
+@contextmanager
+def _attributes_kept(model: nn.Module) -> Iterator[None]:
+    """Calls inside may count or cache, on copies of the modules' lists and dicts."""
+    before = [(vars(module), dict(vars(module))) for module in model.modules()]
+    for table, kept in before:
+        table.update({k: x.copy() for k, x in kept.items() if type(x) in (list, dict, set) and k not in BOOKKEEPING})
+    try:
+        yield
+    finally:
+        for table, kept in before:
+            table.update(kept)
+            for name in table.keys() - kept.keys():
+                del table[name]
 
 
 def _volume(sizes: tuple[int, ...]) -> int:

@@ -44,6 +44,7 @@ class Transcript:
         self.taken, self.left_out = set(RESERVED), dict[str, None]()
         self.places: dict[int, str] = {id(module): "self"}
         self.open: set[int] = set()
+        self.training = module.training
         self.base = self.spell(type(module))
         self.lines = list(self._contents(module, "self"))
 
@@ -67,12 +68,14 @@ class Transcript:
             yield from self._child(child, place, name, f"{place}[{name}]" if is_item else _attribute(place, name))
         for name, parameter in module._parameters.items():
             yield _assignment(place, name, self._weight(parameter, _attribute(place, name)))
-        for name, value in module._buffers.items():
-            options = ", persistent=False" * (name in module._non_persistent_buffers_set)
+        # What gets random values joins the state dict, so that loading one without it fails.
+        tables = {name: x for name, x in vars(module).items() if _is_drawn(x) and not isinstance(x, nn.Parameter)}
+        for name, value in (module._buffers | tables).items():
+            options = ", persistent=False" * (name in module._non_persistent_buffers_set and not _is_drawn(value))
             yield f"{place}.register_buffer({name!r}, {self._weight(value, _attribute(place, name))}{options})"
         is_copied = any(not self._is_importable(kind) for kind in type(module).__mro__[:-2])
         for name, value in vars(module).items():
-            if name not in BOOKKEEPING:
+            if name not in BOOKKEEPING and name not in tables:
                 try:
                     yield _assignment(place, name, self.spell(value))
                 except sampling.Unsupported as error:
@@ -89,11 +92,15 @@ class Transcript:
             yield added(self.places.get(id(child), "None"))
             return
         self.places[id(child)] = place
+        if child.training != self.training:
+            self.left_out[f"the mode of {place}: a task is all in train mode, or all in eval mode"] = None
         if call := _constructor(child):
             yield added(call)
             for path, weight in weights_of(child).items():
                 if self.places.setdefault(id(weight), f"{place}.{path}") != f"{place}.{path}":
                     yield f"{place}.{path} = {self.places[id(weight)]}"
+                elif isinstance(weight, nn.Parameter) and not weight.requires_grad:
+                    yield f"{place}.{path}.requires_grad_(False)"
         else:
             yield added(f"blank({self.spell(type(child))})")
             yield from self._contents(child, place)
@@ -112,7 +119,7 @@ class Transcript:
         if isinstance(value, torch.Tensor):
             if isinstance(value, nn.Parameter):
                 return self.places.get(id(value)) or _drawn(value)
-            if value.numel() > LARGEST_LITERAL or value.is_meta or value.is_complex():
+            if _is_drawn(value):
                 return _drawn(value)
             return f"torch.tensor({self.spell(value.tolist())}, dtype={value.dtype})"
         if isinstance(value, types.ModuleType | type) or inspect.isfunction(value) or inspect.isbuiltin(value):
@@ -211,6 +218,9 @@ class Transcript:
         for variable, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # It has no value yet.
                 scope[variable] = cell.cell_contents
+        for decorator in map(ast.unparse, getattr(node, "decorator_list", ())):
+            if not decorator.startswith(DECORATORS):
+                self.left_out[f"@{decorator} on {function.__qualname__}"] = None
         node = Plainer().visit(node)
         wanted = _globals(compile(ast.unparse(node), "<function>", "exec")) & scope.keys()
         renamed = {old: self._global(old, scope[old], function) for old in sorted(wanted)}
@@ -297,6 +307,10 @@ def _constructor(module: nn.Module) -> str:
     with suppress(SyntaxError, TypeError, ValueError, NameError), own_randomness(), torch.device("meta"):
         return call if traits(eval(call, {"nn": nn, "torch": torch})) == traits(module) else ""
     return ""
+
+
+def _is_drawn(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and (value.numel() > LARGEST_LITERAL or value.is_meta or value.is_complex())
 
 
 def _drawn(tensor: torch.Tensor) -> str:

@@ -1,5 +1,7 @@
 import math
 from dataclasses import dataclass
+from functools import wraps
+from operator import attrgetter
 from threading import Lock
 
 import pytest
@@ -114,6 +116,40 @@ def test_capturing_leaves_the_live_module_and_its_random_numbers_alone():
     assert torch.equal(random, torch.get_rng_state())
 
 
+class Rotary(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("cos", torch.arange(8192.0).cos(), persistent=False)
+        self.sin, self.calls, self.log = torch.arange(8192.0).sin(), 0, []
+        self.frozen = nn.Linear(3, 3).requires_grad_(False)
+
+    def forward(self, x):
+        self.calls += 1
+        self.log.append(0)
+        return self.frozen(x) * self.cos[:3] + self.sin[:3]
+
+
+def test_a_table_too_large_to_write_must_be_loaded_and_the_modules_attributes_are_kept():
+    with capture(live := Rotary()) as seen:
+        live(x := torch.randn(3))
+    model = loading.load(seen.source(), "task").Model()
+    assert (live.calls, live.log, model.frozen.weight.requires_grad) == (1, [0], False)
+    with pytest.raises(RuntimeError, match=r'Missing key.*"cos", "sin"'):
+        model.load_state_dict(live.state_dict())
+    model.load_state_dict({name: attrgetter(name)(live) for name in model.state_dict()})
+    assert torch.equal(model(x), live(x))
+
+
+def halved(forward):
+    return wraps(forward)(lambda self, x: forward(self, x) / 2)
+
+
+class Faint(nn.Module):
+    @halved
+    def forward(self, x):
+        return x * 1e-6
+
+
 class Locks(nn.Module):
     def __init__(self):
         super().__init__()
@@ -137,6 +173,13 @@ def hooked():
         (Locks, lambda model, x: model(x, cache=Config()), "`cache` is a Config"),
         (Locks, lambda model, x: model(x), r"left out: self\.lock: a lock cannot be written"),
         (hooked, lambda model, x: model(x), r"left out: the hooks of self\[0\]"),
+        (Faint, lambda model, x: model(x), "left out: @halved on Faint.forward"),
+        (lambda: nn.Sequential(nn.Dropout(1).eval()), lambda model, x: model(x), r"the mode of self\[0\]"),
+        (
+            lambda: nn.utils.parametrizations.weight_norm(nn.Linear(3, 3)),
+            lambda model, x: model(x),
+            "ParametrizedLinear",
+        ),
         (nn.ReLU, torch.autocast("cpu")(lambda model, x: model(x)), "under autocast"),
         (nn.Identity, lambda model, x: model(x.to_sparse()), "not a plain dense tensor"),
         (Locks, lambda model, x: [model(x, cache=step / 7) for step in range(5)], "over 4 kinds"),
