@@ -249,7 +249,12 @@ def main() -> None:
     parser.add_argument("--tasks", type=int, default=250, help="of the usual hub")
     parser.add_argument("--requests", type=int, default=15, help="for each feature and door")
     parser.add_argument("--scale", type=int, help="measure at this one multiple, and print JSON")
+    parser.add_argument("--step", action="store_true", help="time only what the hub adds to a step")
     options = parser.parse_args()
+    if options.step:
+        with LlmServer() as server, generated(options.tasks * (options.scale or 1), server):
+            step = step_overhead(server)
+        sys.exit(not reported({f"the hub adds {step:.0f} ms to a step": step < STEP_MS}))
     if options.scale:
         return print(json.dumps(measure(options.tasks, options.scale, options.requests)))
     again = [sys.executable, "-m", __spec__.name, *sys.argv[1:]]  # Django takes one database in a process's life.

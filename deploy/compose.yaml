@@ -11,7 +11,6 @@ x-kernelhub: &kernelhub
   logging: {driver: local}  # Docker's default never rotates.
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
-  env_file: .env
   environment:
     DATABASE_URL: postgresql://kernelhub:${POSTGRES_PASSWORD:?Set it in deploy/.env}@database/kernelhub
   depends_on:
@@ -38,6 +37,7 @@ services:
   web:
     <<: *kernelhub
     hostname: web
+    env_file: .env  # The containers that run kernels get no key.
     command: [up, --bind, 0.0.0.0, --no-devices]
     ports: ["127.0.0.1:8000:8000"]
     volumes: ["web:/var/lib/kernelhub"]

@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when they run, so that `--help` answers at once."""
 
+from typing import Annotated
+
 import typer
 
 from kernelhub.commands import backup, doctor, draft, export, judge, memory, remote, search, serve, trajectories
@@ -11,7 +13,23 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.callback()(lambda: None)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(version("kernelhub"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the release.")] = False,
+) -> None:
+    pass
+
+
 app.command()(serve.up)
 app.command()(search.optimize)
 app.command()(search.bench)

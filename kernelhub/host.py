@@ -65,7 +65,7 @@ class Host:
                 wanted.discard(worker.model)
                 continue
             is_elsewhere = LanguageModel.objects.filter(name=worker.model).exists()
-            if not (worker.tickets if is_elsewhere else Ticket.objects.filter(queue=worker.queue)).exists():
+            if not (worker.tickets if is_elsewhere else Ticket.objects.needing(worker.model)).exists():
                 self.supervisor.remove(name)
                 Worker.objects.filter(pk=self.workers.pop(name).pk).retire()
         for model in wanted:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import urlopen
@@ -115,6 +116,10 @@ def test_too_old_a_pgvector_is_named(db, monkeypatch, capsys):
     with pytest.raises(typer.Exit):
         opening.require_pgvector()
     assert "needs pgvector 0.100, and has 0." in capsys.readouterr().err
+
+
+def test_the_version_is_that_of_the_installed_package(tmp_path):
+    assert run(tmp_path, "--version").stdout == f"{version('kernelhub')}\n"
 
 
 def test_help_imports_nothing_heavy():

@@ -144,11 +144,16 @@ def test_a_cluster_serves_its_own_queue_over_one_connection(site):
 
 def test_a_hub_serves_the_models_that_admins_add_until_they_are_removed(site, monkeypatch):
     monkeypatch.setattr(host, "SWEEP_SECONDS", 0)
+    site.work = lambda: until((site.folder / "go").exists)
     site.open()
     facts = {"base_url": "http://127.0.0.1:9/v1", "input_price": 0, "output_price": 0}
     LanguageModel.objects.create(name="elsewhere", key_variable="KERNELHUB_KEY_ELSEWHERE", **facts)
     added = LanguageModel.objects.create(name="local", **facts)
     assert site.until(Worker.objects.model_names) == ["local"]
+    site.start(model="local")
     added.delete()
+    site.hosts[0].tend()
+    assert Worker.objects.model_names() == ["local"], "a run that is on its device has yet to be told"
+    (site.folder / "go").touch()
     site.until(lambda: not Worker.objects.model_names())
     assert len(site.hosts[0].supervisor.children) == 1
