@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 
 from apps.benchmarks.export.wheel import Refused
 from kernelhub.runtime.shipped.interface import Span
@@ -37,6 +38,11 @@ def without_gradients():
 
 def compiled(model, **options):
     return torch.compile(model, fullgraph=True, backend="aot_eager", **options)
+
+
+def tangent(model):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(model(forward_ad.make_dual(*torch.ones(2, 5, 8)))).tangent
 
 
 class Dropout(nn.Tanh):
@@ -80,6 +86,7 @@ def test_a_kernel_that_packs_in_its_constructor_follows_the_weights(packing, cha
         ("weights", lambda model: model.double()(torch.ones(5, 8).double())),
         ("device", lambda model: model.to("meta")(torch.ones(5, 8, device="meta")).shape),
         ("gradients", torch.enable_grad()(lambda model: model(torch.ones(5, 8)).grad_fn.name())),
+        ("gradients", tangent),
         ("mode", lambda model: (model.drop.train(), torch.manual_seed(0), model(torch.ones(5, 8)))[-1]),
         ("attributes", lambda model: (setattr(model, "scale", 3.0), model(torch.ones(5, 8)))[-1]),
         ("submodules", lambda model: (setattr(model, "drop", nn.Tanh()), model(torch.ones(5, 8)))[-1]),
@@ -183,8 +190,11 @@ def test_copies_and_pickles_have_weights_of_their_own(packing):
     model(x)
     torch.save(model, file)
     twins = [copy.deepcopy(model), torch.load(io.BytesIO(file.getvalue()), weights_only=False)]
+    twins.append(copy.copy(model))
+    twins[-1]._modules = copy.deepcopy(model._modules)
     model.linear.weight.zero_()
-    for twin in twins:
+    model(x)
+    for twin in reversed(twins):
         close(twin(x), reference(x))
     assert model.state_dict().keys() == reference.state_dict().keys()
 
@@ -219,6 +229,12 @@ def test_a_kernel_that_cannot_be_rebound_is_refused(export):
     folds = kernel("self.linear.weight.data *= 2; self.linear.bias.data *= 2", "return self.linear(x)")
     with pytest.raises(Refused, match="cannot be rebound"):
         export(LINEAR, folds)
+
+
+def test_a_reference_that_replaces_a_buffer_is_refused(export):
+    source = task("self.m = 0.9 * self.m + x; x * 2", (4,), m="nn.Buffer(torch.zeros(4))")
+    with pytest.raises(Refused, match="assigns a new tensor to `m`"):
+        export(source, source + SAME)
 
 
 def test_a_buffer_that_the_kernel_takes_for_granted_is_guarded(export):

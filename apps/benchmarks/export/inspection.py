@@ -31,6 +31,10 @@ CANNOT_REBIND = (
     "The kernel cannot be rebound: given other weights than it was built with, it no longer matches the reference "
     "({}). Keep the reference's parameters as they are, and pack from them into new tensors."
 )
+REPLACES = (
+    "The reference assigns a new tensor to `{}` at each call, which an exported model could not follow. "
+    "Update it in place in the task, as with `copy_`."
+)
 
 
 def inspect(data: Any, device: str) -> Finding:
@@ -136,6 +140,9 @@ class Call:
         before = {name: (tensor._version, tensor.detach().clone()) for name, tensor in watched.items()}
         with torch.no_grad():
             result = model(*inputs)
+        for path, tensor in model.state_dict(keep_vars=True).items():
+            if weights.get(path, tensor) is not tensor:
+                raise Refused(REPLACES.format(path))
         written = [name for name, tensor in watched.items() if not _is_same(tensor, *before[name])]
         self.mutated = [name for name in written if isinstance(name, int)]
         self.state = [name for name in written if isinstance(name, str)]

@@ -7,6 +7,7 @@ from typing import Any
 from weakref import WeakSet
 
 import torch
+from torch.autograd import forward_ad
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 
 from ..binding import bind, weights_of
@@ -57,6 +58,8 @@ class Bound:
             raise Unvalidated("autocast or jit tracing")
         if not self.interface.gradients and torch.is_grad_enabled():
             self._check_no_gradients(inputs)
+        if forward_ad._current_level >= 0:
+            raise Unvalidated("gradients", "It has no forward-mode derivative.")
         if self.interface.mutated:
             self._check_apart(inputs)
         try:

@@ -27,7 +27,7 @@ class Watch:
     def __init__(self, model: nn.Module, paths: dict[str, str], settings: list[Setting]) -> None:
         found = {path: (holder, name) for path, holder, name in places(model)}
         entries = [found[path] for path in paths if path in found]
-        self.tensors = [holder[name] for holder, name in entries]
+        self.owner, self.tensors = id(model), [holder[name] for holder, name in entries]
         entries += [(vars(_follow(model, way)), name) for way, name, _ in settings]
         for module in model.modules():
             entries += [(module._modules, name) for name in module._modules]
@@ -37,8 +37,10 @@ class Watch:
         self.values = list(map(dict.get, self.holders, self.names))
         self.empty = [hooks for module in list(model.modules())[1:] for hooks in _hooks(module) if not hooks]
 
-    def holds(self) -> bool:
-        return all(map(is_, map(dict.get, self.holders, self.names), self.values)) and not any(self.empty)
+    def holds(self, model: nn.Module) -> bool:
+        if id(model) != self.owner or any(self.empty):  # A shallow copy has the same slot.
+            return False
+        return all(map(is_, map(dict.get, self.holders, self.names), self.values))
 
 
 class Shipped(nn.Module):
@@ -64,7 +66,7 @@ class Shipped(nn.Module):
                 raise Unvalidated("inputs", f"It takes no {', '.join(named)}.")
             slot = self._slot
             bound, watch = slot.bound, slot.watch
-            if bound is None or watch is None or not (watch.holds() and bound.holds(watch.tensors)):
+            if bound is None or watch is None or not (watch.holds(self) and bound.holds(watch.tensors)):
                 bound, watch = self._bind()
             return bound.call(inputs, watch.tensors)
         except Unvalidated as fault:
