@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from apps.benchmarks.judge import profiler
 from kernelhub.runtime import cpp, cuda, signature, tunable
 from kernelhub.runtime.toolchain import BuildError
 
@@ -36,6 +37,13 @@ def test_cpp_takes_tensors_numbers_and_none():
     torch.testing.assert_close(out, 3 * x + bias)
     cpp(AXPY).axpy(x, None, out, 2, 1001)
     torch.testing.assert_close(out, 4 * x)
+
+
+def test_a_profile_sees_a_direct_call_in_a_file_that_also_compiles(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ops, (x, out) = cpp(AXPY), torch.ones(2, 8)
+    found = profiler.kernels(lambda: ops.axpy(x, None, out, 2, 8), "cpu", "torch.compile", count=False)
+    assert [(item.name, item.own) for item in found] == [("axpy", True)]
 
 
 def test_a_call_is_traced_without_a_graph_break():
