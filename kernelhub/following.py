@@ -4,10 +4,10 @@ import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import typer
 from django.conf import settings
@@ -46,6 +46,11 @@ class Search:
     agent: Path | None
     model: str = ""
     regions: int = 0
+
+    @classmethod
+    def among(cls, arguments: dict[str, Any]) -> Self:
+        """From a command's arguments of the same names."""
+        return cls(**{item.name: arguments[item.name] for item in fields(cls)})
 
     def options(self, model: str) -> dict[str, Any]:
         return {

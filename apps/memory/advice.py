@@ -18,6 +18,7 @@ from apps.memory.terms import DirectionTerms, Memory, MoveTerms, StrategyTerms, 
 
 STRATEGIES = 3
 GUIDANCE = 12
+UNREAD = ("meaning", "recipe", "applies", "strategy__vector", "strategy__applies")
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def advise(
         remaining = usable.exclude(current__in=[item.revision for item in best])
         rest = _rank(retrieval.nearest_strategies(situation, remaining), experience)[:others] if others else []
     offered = [item.revision for item in (*best, *rest)]
-    found = Revision.objects.select_related("strategy").defer("meaning", "strategy__vector").in_bulk(offered)
+    found = Revision.objects.select_related("strategy").defer(*UNREAD).in_bulk(offered)
     revisions = [found[pk] for pk in offered]
     direction = directions[revisions[0].strategy.direction_id]
     transition = transitions.get((moves[-1].direction, direction.slug)) if moves else None

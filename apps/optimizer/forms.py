@@ -3,6 +3,7 @@ from typing import Any
 import django_filters as filters
 from django import forms
 from django.db import transaction
+from django.forms.fields import InvalidJSONInput
 from django.utils.safestring import SafeString
 
 from apps.accounts.models import User
@@ -150,10 +151,23 @@ class DraftForm(forms.ModelForm):
         self.fields["model"].choices = [(name, name) for name in offered_models()]  # type: ignore[attr-defined]
 
 
+class JsonTextField(forms.JSONField):
+    def to_python(self, value: Any) -> Any:
+        try:
+            return super().to_python(value)
+        except (ValueError, RecursionError):  # An endless number, or endless nesting.
+            raise forms.ValidationError(self.error_messages["invalid"]) from None
+
+    def bound_data(self, data: Any, initial: Any) -> Any:
+        """Shown again as it was typed. What it decodes to may be no text that a page can hold."""
+        return InvalidJSONInput(data or "")
+
+
 class LanguageModelForm(forms.ModelForm):
     class Meta:
         model = LanguageModel
         fields = LANGUAGE_MODEL_FIELDS
+        field_classes = {"options": JsonTextField}
         widgets = {"options": forms.Textarea({"rows": 2})}
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

@@ -51,10 +51,11 @@ def _start_parts(run: Run, regions: list[recipes.Region]) -> None:
 
 
 def _task_for(run: Run, region: recipes.Region) -> TaskRevision:
-    """A part that an earlier run on this model has cut out keeps its task."""
+    """A part that an earlier run on this model has cut out keeps its task, if the same people still see both."""
     whole, task = run.revision, run.revision.task
     content = {"source": storable(region.source), "precision": whole.precision, "mode": whole.mode}
-    if known := TaskRevision.objects.filter(runs__whole__revision__task=task, **content).first():
+    alike = TaskRevision.objects.filter(task__team=task.team, task__visibility=task.visibility, **content)
+    if known := alike.filter(runs__whole__revision__task=task).first():
         return known
     name = storable(f"{task.name[:130]}: {region.path}")[:200]
     part = Task.objects.create(name=name, author=task.author, team=task.team, visibility=task.visibility)

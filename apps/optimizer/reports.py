@@ -4,6 +4,7 @@ import re
 from statistics import fmean, geometric_mean, median
 from typing import NamedTuple, Self
 
+from django.template.defaultfilters import pluralize
 from msgspec import Struct
 
 from apps.benchmarks.judge.verdict import Outcome, WorkloadResult
@@ -133,7 +134,7 @@ class RunReport(Struct, frozen=True):
         return (
             f"Run {self.run}: {_against(self)}, "
             f"on {self.device}\n  {winner if self.language else 'keep the reference'}; "
-            f"{len(self.steps)} steps, {self.tokens:,} tokens, {self.seconds:.0f} s{shapes}"
+            f"{len(self.steps)} step{pluralize(self.steps)}, {self.tokens:,} tokens, {self.seconds:.0f} s{shapes}"
         )
 
 

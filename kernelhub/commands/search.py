@@ -77,20 +77,7 @@ def optimize(
         from apps.optimizer import reports
         from kernelhub import following
 
-        search = following.Search(
-            steps,
-            memory,
-            language,
-            recipes,
-            max_tokens,
-            max_seconds,
-            max_cost,
-            policy,
-            candidates,
-            agent,
-            model,
-            regions,
-        )
+        search = following.Search.among(locals())
         with following.crew(device, search, slots=1) as crew:
             revision = following.store(task, source, precision, mode, gradients)
             if production:
@@ -148,20 +135,7 @@ def bench(
     with hub.opened():
         from kernelhub import benching, following
 
-        search = following.Search(
-            steps,
-            memory,
-            language,
-            recipes,
-            max_tokens,
-            max_seconds,
-            max_cost,
-            policy,
-            candidates,
-            agent,
-            model,
-            regions,
-        )
+        search = following.Search.among(locals())
         with following.crew(device, search, slots=jobs) as crew:
             report = benching.Bench(crew, precision, mode, gradients, fresh, out).run(files)
     typer.echo(msgspec.json.encode(report) if as_json else report.summary())

@@ -33,6 +33,13 @@ def test_a_model_that_an_admin_adds_can_be_chosen_once_a_worker_serves_it(client
     assert Run.objects.get().model == "large"
 
 
+def test_options_that_cannot_be_stored_are_refused_and_shown_as_typed(client, admin):
+    client.force_login(admin)
+    for value in ('"\\ud800"', "9" * 5000, "[" * 5000, "[" * 600 + "]" * 600):
+        page = client.post("/models/new/", ROW | {"options": f'{{"a": {value}}}'})
+        assert (list(page.context["form"].errors), value.strip('"') in page.text) == (["options"], True)
+
+
 @pytest.mark.parametrize(
     "wrong",
     [

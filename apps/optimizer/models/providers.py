@@ -15,6 +15,7 @@ from apps.optimizer import llm
 from apps.optimizer.models.queue import Worker
 
 RESERVED_OPTIONS = ("model", "messages", "stream", "n")
+MAX_NESTING = 32
 
 
 def _check_address(address: str) -> None:
@@ -35,15 +36,16 @@ def _check_options(options: object) -> None:
     if reserved := [name for name in options if name in RESERVED_OPTIONS]:
         raise ValidationError(f"The hub sets `{reserved[0]}` itself.")
     if not _is_storable(options):
-        raise ValidationError("The options hold a NUL, half of a surrogate pair, or a number that is not finite.")
+        faults = f"a NUL, half of a surrogate pair, a number that is not finite, or over {MAX_NESTING} levels"
+        raise ValidationError(f"The options hold {faults}.")
 
 
-def _is_storable(value: Any) -> bool:
+def _is_storable(value: Any, depth: int = 0) -> bool:
     match value:
         case dict():
-            return all(map(_is_storable, [*value, *value.values()]))
+            return _is_storable([*value, *value.values()], depth)
         case list():
-            return all(map(_is_storable, value))
+            return depth < MAX_NESTING and all(_is_storable(item, depth + 1) for item in value)
         case str():
             return storable(value) == value
     return not isinstance(value, float) or math.isfinite(value)

@@ -63,6 +63,10 @@ class Phase(models.TextChoices):
 
 
 ACTIVE = (Status.QUEUED, Status.RUNNING)
+UNREAD_IN_HISTORY = (
+    *("prompt", "reply", "reasoning", "terms", "strategy__strategy__vector", "strategy__strategy__applies"),
+    *(f"strategy__{name}" for name in ("meaning", "when", "steps", "pitfalls", "example", "applies")),
+)
 NO_SEARCH: dict[str, Any] = {"recipes": False, "max_steps": 0, "model": ""}
 LANGUAGES = {
     "cuda": (Language.CUDA, Language.TRITON, Language.EXTENSION),
@@ -270,8 +274,7 @@ class Run(models.Model):
 
     def history(self) -> list[Step]:
         """Its steps without their long texts, in one query. Following their parents takes no other."""
-        unread = ("prompt", "reply", "reasoning", "terms", "strategy__meaning", "strategy__strategy__vector")
-        steps = self.steps.select_related("evaluation", "strategy__strategy").defer(*unread).in_bulk()
+        steps = self.steps.select_related("evaluation", "strategy__strategy").defer(*UNREAD_IN_HISTORY).in_bulk()
         for step in steps.values():
             step.parent = steps.get(step.parent_id or 0)
         return sorted(steps.values(), key=lambda step: step.number)
