@@ -74,6 +74,8 @@ def advise(
     revisions = [found[pk] for pk in offered]
     direction = directions[revisions[0].strategy.direction_id]
     transition = transitions.get((moves[-1].direction, direction.slug)) if moves else None
+    if transition:
+        transition.source = directions[transition.source_id]
     reasons = [msgspec.structs.replace(item, title=found[item.revision].title) for item in best]
     terms = Terms(mode, direction.slug, situation.bottleneck, len(experience.outcomes), moves, scores, reasons)
     guidance = _guidance(revisions, len(best), transition, task, team)

@@ -50,6 +50,8 @@ def idea(reply: str) -> str:
 
 def plan(reply: str) -> str:
     """The last block that is meant as a plan, if there is one."""
+    if '"launches"' not in reply:
+        return ""
     try:
         found = (block.strip() for block in blocks(reply) if '"launches"' in block)
     except SourceError:

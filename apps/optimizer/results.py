@@ -48,6 +48,7 @@ def store_reply(run: Run, step: Step, completion: llm.Completion) -> None:
 
 def store_silence(run: Run, step: Step, error: llm.ProviderError) -> None:
     step.error = str(error)
+    step.save()
     step.finish(StepStatus.UNANSWERED)
     if isinstance(error, llm.Refused):
         run.note(f"The LLM could not be used. {error}")

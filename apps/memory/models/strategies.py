@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Self
 import msgspec
 from django.db import models
 from django.db.models import Q
+from django.db.models.expressions import RawSQL
 from django.urls import reverse
 from django.utils.text import slugify
 from pgvector.django import HnswIndex, VectorField
+from psycopg.types.json import Jsonb
 
 from apps.accounts.models import Role, Team, User
 from apps.benchmarks.judge.verdict import Language
@@ -37,26 +39,27 @@ class StrategyQuerySet(models.QuerySet["Strategy"]):
         return self.filter(models.Exists(Revision.objects.visible_to(user).filter(strategy=models.OuterRef("pk"))))
 
     def applicable(self, situation: Situation) -> Self:
-        def unless_absent(key: str, lookup: str, value: object) -> Q:
-            return ~Q(applies__has_key=key) | Q(**{f"applies__{key}__{lookup}": value})
-
         languages = [situation.language]
         if situation.language == Language.EXTENSION:
             languages.append(Language.CUDA if situation.kind == "cuda" else Language.CPP)
         predicates = [
-            unless_absent("languages", "has_any_keys", languages),
-            unless_absent("devices", "has_any_keys", [situation.kind]),
-            unless_absent("operators", "has_any_keys", sorted(situation.operators) or [""]),
-            unless_absent("bottlenecks", "has_any_keys", [situation.bottleneck]),
-            unless_absent("dtypes", "has_any_keys", [situation.dtype]),
-            unless_absent("min_architecture", "lte", situation.architecture),
-            unless_absent("min_launches", "lte", situation.launches),
-            unless_absent("min_registers", "lte", situation.registers),
-            unless_absent("max_bandwidth_share", "gte", situation.bandwidth_share),
-            unless_absent("max_compute_share", "gte", situation.compute_share),
-            unless_absent("spills", "exact", situation.spills),
+            ("languages", "?|", languages),
+            ("devices", "?|", [situation.kind]),
+            ("operators", "?|", sorted(situation.operators)),
+            ("bottlenecks", "?|", [situation.bottleneck]),
+            ("dtypes", "?|", [situation.dtype]),
+            ("min_architecture", "<=", situation.architecture),
+            ("min_launches", "<=", situation.launches),
+            ("min_registers", "<=", situation.registers),
+            ("max_bandwidth_share", ">=", situation.bandwidth_share),
+            ("max_compute_share", ">=", situation.compute_share),
+            ("spills", "=", situation.spills),
         ]
-        return self.filter(*predicates)
+        # One that is absent holds. As lookups, these took the ORM longer to build than the database to run.
+        column = "memory_strategy.applies"
+        tests = [f"(NOT {column} ? '{key}' OR {column} -> '{key}' {operator} %s)" for key, operator, _ in predicates]
+        values = [list(map(str, value)) if isinstance(value, list) else Jsonb(value) for *_, value in predicates]
+        return self.filter(RawSQL(" AND ".join(tests), values, models.BooleanField()))
 
     def propose(
         self,

@@ -14,6 +14,7 @@ from apps.memory.models import Revision
 from apps.optimizer import plans, replies
 
 MAX_PLANS = 2
+SETTLED = ("id", "prompt", "reply", "reasoning", "terms")  # Long, and stored before a step is finished.
 
 
 class Writer(models.TextChoices):
@@ -194,7 +195,7 @@ class Step(models.Model):
 
     def _check_plan(self, reply: str) -> "Plan | None":
         """Once a plan has passed, only code is of use."""
-        if not (self.is_planned and (text := replies.plan(reply))) or self.plans.filter(faults=[]).exists():
+        if not ((text := replies.plan(reply)) and self.is_planned) or self.plans.filter(faults=[]).exists():
             return None
         facts = self.run.evaluation_of(None).report.facts
         assert facts
@@ -213,7 +214,7 @@ class Step(models.Model):
 
     def finish(self, status: StepStatus) -> None:
         self.status, self.finished_at = status, timezone.now()
-        self.save()
+        self.save(update_fields=[field.name for field in self._meta.concrete_fields if field.name not in SETTLED])
 
 
 class Plan(models.Model):
