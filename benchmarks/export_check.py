@@ -10,6 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+# By default an idle OpenMP thread spins for milliseconds, and glibc gives freed memory back, to fault on it again.
+AS_JUDGED = {"GOMP_SPINCOUNT": "3000", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
 ISOLATED = """\
 import runpy, sys
 sys.modules.update(kernelhub=None, apps=None)
@@ -31,8 +33,7 @@ def main(subject: str, *options: str) -> int:
         offline = ["--no-index", "--no-deps", "--no-compile", "--disable-pip-version-check", "--quiet"]
         subprocess.run([sys.executable, "-m", "pip", "install", *offline, "--target", folder, wheel], check=True)
         command = [sys.executable, "-c", ISOLATED, wheel.name.partition("-")[0], *options]
-        # The judge's setting. By default an idle OpenMP thread spins for milliseconds, which costs a CPU's other work.
-        return subprocess.run(command, cwd=folder, env={"GOMP_SPINCOUNT": "3000", **os.environ}).returncode
+        return subprocess.run(command, cwd=folder, env={**AS_JUDGED, **os.environ}).returncode
 
 
 if __name__ == "__main__":
