@@ -231,13 +231,14 @@ class Checks:
         outputs = nests.tensors_of(self.reference(*self.draw(axes))) if gradients else []
         cotangents = [_pattern(x) for x in outputs if x.is_floating_point()]
         times: list[list[float]] = [[] for _ in models]
-        deadline = 0.0
+        deadline, rehearsal = 0.0, nn.ReLU()
         while len(times[0]) < 10 or (len(times[0]) < CALLS and time.monotonic() < deadline):
             for model, found in zip(models, times, strict=True):
                 inputs = self.draw(axes)
                 flush.sum()
                 for _ in range(2):
-                    tick.relu()
+                    with torch.no_grad():
+                        rehearsal(tick)
                     wait()
                 start = time.perf_counter_ns()
                 result = self.run(model, self.model, inputs, cotangents)
