@@ -3,8 +3,11 @@
 import gc
 import os
 import socket
+from pathlib import Path
 from typing import Any
 
+from django.conf import settings
+from django.template.loader import get_template
 from django.urls import get_resolver
 from gunicorn.app.base import BaseApplication
 
@@ -28,9 +31,14 @@ class Server(BaseApplication):
             self.cfg.set(name, value)
 
     def load(self) -> Any:
+        from apps.benchmarks.templatetags.ui import code
         from kernelhub.wsgi import application
 
         get_resolver().check()  # Imports every view before the workers fork.
+        for folder in map(Path, settings.TEMPLATES[0]["DIRS"]):
+            for page in folder.rglob("*.html"):
+                get_template(str(page.relative_to(folder)))
+        code("")  # The highlighter compiles its rules at its first use.
         gc.freeze()  # A full collection would stall every request of its process.
         return application
 

@@ -41,8 +41,10 @@ def up(
         from django.conf import settings
 
         from apps.accounts.models import Invitation
+        from apps.optimizer.tasks import judge
         from kernelhub import web
 
+        judge().give_way()  # On few cores, a verdict's processes would hold up every page.
         host.supervisor.add("web", lambda: partial(web.serve, listener))
         address = settings.PUBLIC_URL or f"http://127.0.0.1:{listener.getsockname()[1]}"
         typer.echo(f"KernelHub is running at {address}/ (Ctrl-C stops it)")

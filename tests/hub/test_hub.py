@@ -16,6 +16,7 @@ import pytest
 import typer
 from django.db import connection, connections
 
+from apps.benchmarks.judge.client import NICENESS
 from apps.benchmarks.models import Task
 from apps.optimizer.models import Run, Status, Worker
 from apps.optimizer.models.queue import LEASE
@@ -52,6 +53,9 @@ def test_a_hub_serves_outlasts_kills_and_stops_without_a_trace(tmp_path):
         hub(home, environment=server.environment) as running,
     ):
         assert b"<form" in urlopen(running.expect(r"http\S+/join/\S+")[0]).read()
+        supervisor = psutil.Process(running.process.pid)
+        (server_of_verdicts,) = [p for p in supervisor.children() if "apps.benchmarks.judge.server" in p.cmdline()]
+        assert server_of_verdicts.nice() == min(19, supervisor.nice() + NICENESS)
         with Command(home, "optimize", task, "--device", "cpu", "--no-recipes") as command:
             command.expect(r"Step 2 .*×")
             assert not psutil.Process(command.process.pid).children(), "it uses the hub's workers"

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 from django.utils import timezone
 
@@ -25,6 +27,18 @@ def test_a_poll_is_answered_with_nothing_until_the_run_changes_and_ends_with_it(
     assert ("Step 1" in fragment, "hx-get" in fragment, "<html" in fragment) == (True, True, False)
     client.post(f"/runs/{run.pk}/cancel/")
     assert "hx-get" not in client.get(url, headers=HTMX).text
+
+
+def test_one_poll_in_five_notices_that_a_running_run_has_a_worker_again(client, run, device, monkeypatch):
+    Run.objects.filter(pk=run.pk).update(status="running")
+    page = client.get(f"/runs/{run.pk}/")
+    assert page.context["no_worker"]
+    device.workers.create(host="here")
+    answers = []
+    for second in range(5):
+        monkeypatch.setattr("apps.optimizer.views.runs.time", SimpleNamespace(time=lambda second=second: second))
+        answers.append(client.get(f"/runs/{run.pk}/?seen={page.context['seen']}", headers=HTMX).status_code)
+    assert sorted(answers) == [200, 204, 204, 204, 204]
 
 
 def test_a_run_shows_its_place_in_the_queue(client, run, revision, device, owner):

@@ -16,6 +16,7 @@ from apps.benchmarks.judge import source, wire
 from apps.benchmarks.judge.verdict import DeviceInfo, Job, Outcome, Verdict
 
 T = TypeVar("T")
+NICENESS = 12
 TRIES = 3  # Code whose sandbox is killed this many times in a row brings that on itself, as by exhausting the memory.
 
 # The fork server's memory and environment reach every sandbox, so nothing else is handed to it.
@@ -62,6 +63,11 @@ class Judge:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def give_way(self) -> None:
+        """From now on, verdicts get the cores that other work on this host leaves."""
+        if self._server:
+            os.setpriority(os.PRIO_PROCESS, self._server.pid, os.getpriority(os.PRIO_PROCESS, 0) + NICENESS)
 
     def close(self) -> None:
         with self._lock:

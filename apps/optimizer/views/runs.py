@@ -1,6 +1,8 @@
+import time
 from typing import Any
 
 from django.contrib import messages
+from django.db.models import QuerySet
 from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
@@ -15,6 +17,7 @@ from apps.optimizer.models.runs import ACTIVE, is_served
 from apps.optimizer.views import charts
 from apps.optimizer.views.shared import controls, listed, require_control, unchanged, version, visible_run
 
+WORKER_SECONDS = 5
 LIVE_STATE = ("status", "phase", "tokens", "notes", "hint", "baseline", "steps__status", "steps__confirmation")
 
 
@@ -33,18 +36,26 @@ def run(request: Request, pk: int) -> HttpResponse:
     if not (state := list(rows.values_list(*LIVE_STATE).order_by("steps__number"))):
         raise Http404
     status, phase, *_ = state[0]
+    progress = version(state, phase == Phase.REGIONS and list(_parts(request, pk).values_list("status")))
+    # Whether a run under way has lost its worker costs as much again to find out, so only some polls ask.
+    is_brief = request.htmx and status == Status.RUNNING and (int(time.time()) + request.user.pk) % WORKER_SECONDS
+    if is_brief and request.GET.get("seen", "").startswith(progress):
+        return HttpResponse(status=204)
     ticket = Ticket.objects.waiting().filter(run=pk).first() if status in ACTIVE else None
     # Runs under way change places at every turn, which would have each of their pages drawn anew for nothing.
     position = ticket.position if ticket and status == Status.QUEUED else 0
     waiting = {"position": position, "no_worker": bool(ticket and not is_served(ticket))}
-    parts = Run.objects.visible_to(request.user).filter(whole=pk)
-    seen = version(state, waiting, phase == Phase.REGIONS and list(parts.values_list("status")))
+    seen = progress + version(waiting)
     if response := unchanged(request, seen):
         return response
     run = visible_run(request.user, pk)
     context = {**waiting, **_results(run), "seen": seen, "controls": controls(request.user, run), "hint": HintForm()}
-    context["parts"] = listed(parts) if run.regions else []
+    context["parts"] = listed(_parts(request, pk)) if run.regions else []
     return render(request, "optimizer/run.html" + "#live" * bool(request.htmx), context)
+
+
+def _parts(request: Request, pk: int) -> QuerySet[Run]:
+    return Run.objects.visible_to(request.user).filter(whole=pk)
 
 
 def _results(run: Run) -> dict[str, Any]:
