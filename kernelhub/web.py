@@ -6,7 +6,7 @@ import socket
 from pathlib import Path
 from typing import Any
 
-from django.conf import settings
+from django.template import engines
 from django.template.loader import get_template
 from django.urls import get_resolver
 from gunicorn.app.base import BaseApplication
@@ -35,7 +35,7 @@ class Server(BaseApplication):
         from kernelhub.wsgi import application
 
         get_resolver().check()  # Imports every view before the workers fork.
-        for folder in map(Path, settings.TEMPLATES[0]["DIRS"]):
+        for folder in map(Path, engines["django"].dirs):
             for page in folder.rglob("*.html"):
                 get_template(str(page.relative_to(folder)))
         code("")  # The highlighter compiles its rules at its first use.
