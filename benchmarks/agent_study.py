@@ -21,6 +21,7 @@ import time
 from pathlib import Path
 from statistics import geometric_mean
 
+from benchmarks.turns import take_turns
 from kernelhub import hub
 from kernelhub.commands import backup, shared
 
@@ -170,6 +171,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop work this long after the start")
     parser.add_argument("--sweep", type=int, default=0, help="the most steps that tune declared parameters")
     parser.add_argument("--quick", action="store_true", help="confirm in the quick build, and without torch.compile")
+    parser.add_argument("--beside", type=Path, help="the home of a hub with which to take turns on the device")
     options = parser.parse_args()
     if bool(options.state) == bool(options.tasks) or bool(options.tasks) != bool(options.kernels):
         parser.error("give tasks and --kernels in the first round, and --state in the others")
@@ -177,6 +179,8 @@ def main():
     options.out.mkdir(parents=True, exist_ok=True)
     os.environ.pop("DATABASE_URL", None)
     with tempfile.TemporaryDirectory(prefix="kernelhub-study-") as os.environ["KERNELHUB_HOME"], hub.opened():
+        if options.beside:
+            take_turns(Path(os.environ["KERNELHUB_HOME"]), options.beside)
         if options.state:
             backup.restore(options.state)
         if options.replies:

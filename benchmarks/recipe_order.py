@@ -23,6 +23,7 @@ import msgspec
 
 from apps.benchmarks.judge.client import Judge, ScriptError
 from apps.benchmarks.judge.verdict import Job, Verdict
+from benchmarks.turns import take_turns
 from kernelhub import hub
 from kernelhub.commands import backup, shared
 
@@ -213,6 +214,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--at-once", type=int, default=12)
     parser.add_argument("--seconds", type=float, default=1800)
+    parser.add_argument("--beside", type=Path, help="the home of a hub with which to take turns on the device")
     options = parser.parse_args()
     deadline = time.monotonic() + options.seconds
     sources = {f"{file.resolve().parent.name}/{file.stem}": shared.read_source(file) for file in options.tasks}
@@ -220,6 +222,8 @@ def main() -> None:
     os.environ.pop("DATABASE_URL", None)
     with tempfile.TemporaryDirectory(prefix="kernelhub-order-", ignore_cleanup_errors=True) as home:
         os.environ["KERNELHUB_HOME"] = home
+        if options.beside:
+            take_turns(Path(home), options.beside)
         with hub.opened(), SharedJudge(Path(home), known, options.at_once) as judge:
             for file in filter(None, (options.verdicts, options.warm)):
                 backup.restore(file, force=True)

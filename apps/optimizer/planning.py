@@ -163,8 +163,7 @@ def _limit_reached(run: Run, step: Step | None) -> str:
 
 
 def _out_of_time(run: Run) -> bool:
-    elapsed = (timezone.now() - (run.started_at or timezone.now())).total_seconds()
-    if run.max_seconds is None or elapsed < run.max_seconds:
+    if run.max_seconds is None or run.seconds_until(timezone.now()) < run.max_seconds:
         return False
     run.note(f"The budget of {run.max_seconds:,} seconds is spent.")
     return True

@@ -4,6 +4,7 @@ from datetime import timedelta
 import pytest
 from django.db import connection, transaction
 from django.db.models.functions import Now
+from django.utils import timezone
 
 from apps.optimizer import tasks
 from apps.optimizer.models import Run, RunError, Status, StepStatus, Ticket, Worker
@@ -144,6 +145,16 @@ def test_a_reply_that_arrives_after_cancelling_is_kept_for_resuming(server, play
     assert (player.run.open_step.status, hire().claim().run) == (StepStatus.JUDGING, player.run)
     with pytest.raises(RunError, match="Only a cancelled or failed run"):
         player.run.resume()
+
+
+def test_the_time_that_a_run_lies_cancelled_is_not_counted(start):
+    run, now = start(), timezone.now()
+    run.cancel()
+    Run.objects.update(started_at=now - timedelta(hours=3), finished_at=now - timedelta(hours=2))
+    run.resume()
+    run.cancel()
+    run.refresh_from_db()
+    assert run.seconds == pytest.approx(3600, abs=60)
 
 
 def test_a_cancelled_run_leaves_nothing_in_the_queue_of_a_worker_that_stops(start, hire):

@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime, timedelta
 from typing import Any, ClassVar, Self
 
 from django.contrib.postgres.fields import ArrayField
@@ -193,6 +194,7 @@ class Run(models.Model):
     created_at = models.DateTimeField(auto_now_add=True)
     started_at = models.DateTimeField(null=True, blank=True)
     finished_at = models.DateTimeField(null=True, blank=True)
+    paused = models.DurationField(default=timedelta, help_text="How long it lay stopped before it was resumed.")
 
     objects = RunQuerySet.as_manager()
 
@@ -214,7 +216,10 @@ class Run(models.Model):
 
     @property
     def seconds(self) -> float:
-        return (self.finished_at - self.started_at).total_seconds() if self.finished_at and self.started_at else 0.0
+        return self.seconds_until(self.finished_at) if self.finished_at else 0.0
+
+    def seconds_until(self, moment: datetime) -> float:
+        return (moment - self.started_at - self.paused).total_seconds() if self.started_at else 0.0
 
     @property
     def is_benched(self) -> bool:
@@ -334,6 +339,8 @@ class Run(models.Model):
         with self.locked():
             if self.status not in (Status.CANCELLED, Status.FAILED):
                 raise RunError("Only a cancelled or failed run can be resumed.")
+            if self.started_at and self.finished_at:
+                self.paused += timezone.now() - self.finished_at
             self.status, self.error, self.finished_at, self.lane = Status.QUEUED, "", None, lane
             if self.baseline and self.baseline.speedup is None:
                 self.baseline = None  # The task was refused, perhaps for want of memory or time.
