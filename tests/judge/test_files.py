@@ -79,6 +79,18 @@ def test_a_bad_task_is_refused_with_the_cause(judge, text, reason):
     assert (verdict.verdict, reason in verdict.reason) == ("task_error", True), verdict.reason
 
 
+def test_a_task_that_is_imprecise_on_some_draws_alone_is_judged_on_larger_inputs(judge):
+    draws = (
+        "SEEDS = {}\n\ndef draw():\n"
+        "    is_late = SEEDS.setdefault(torch.initial_seed(), len(SEEDS)) > 7\n"
+        "    return torch.rand(32, 40) * (4e-4 if is_late else 1)\n"
+    )
+    formula = "return (x + 1000) - 1000"
+    verdict = judge.evaluate(Job(task(formula, "[draw()]", top=draws), kernel(formula)))
+    assert verdict.verdict == "correct", verdict.reason
+    assert "plain" not in [probe.kind for probe in verdict.probes]
+
+
 def test_a_kernel_without_its_class_is_rejected_with_a_hint(judge):
     assert "Is `Model` on line 5 meant to be it?" in judge.evaluate(Job(task(), task())).reason
 

@@ -118,6 +118,11 @@ class Accuracy:
             self._examine(kind)
         self._hold_back(1.0)
         self.sensitive = [kind for kind in self.sensitive if self.pools[kind].usable]
+        # An output that is nearly all zeros is precise enough on some draws and not on others.
+        for kind in [kind for kind, pool in self.pools.items() if pool.usable and not kind.is_range]:
+            if not self.sensitive:
+                self._examine(kind)
+                self._hold_back(1.0)
         if not self.sensitive:
             raise self._refusal(is_imprecise=True)
 
