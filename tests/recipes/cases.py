@@ -53,6 +53,20 @@ ANYWHERE = {
     ),
     "softmax of huge scores": Case(task("(x * y * 0.37).softmax(-1)", (5, 48), (5, 48)), [ROWS], 1),
     "reductions apart": Case(task("x.var((0, 2)) + x.amin((0, 2)) + x.logsumexp((0, 2))", (5, 3, 7)), [ROWS]),
+    "distances": Case(
+        task(
+            "F.triplet_margin_loss(x, y, z, swap=True, margin=3), F.pairwise_distance(x, y), F.cosine_similarity(x, z)",
+            *[(5, 37)] * 3,
+        ),
+        [ROWS],
+    ),
+    "sum of a written-out layer": Case(
+        task("(x @ self.a.weight.T / 2).sum(1)", (5, 19), a="nn.Linear(19, 7)"), [AVERAGE], 1
+    ),
+    "pooled features": Case(
+        task("F.avg_pool1d(self.a(x).unsqueeze(1), 3, 2, 1).squeeze(1).tanh()", (5, 19), a="nn.Linear(19, 14)"),
+        [AVERAGE],
+    ),
     "one long sum": Case(task("x / x.norm(), F.mse_loss(x, y), x.std()", (17, 2000), (17, 2000)), [ROWS]),
     "long softmax with pieces masked": Case(
         task(
@@ -263,5 +277,8 @@ CUDA_ONLY = {
         task("self.r(x)", (3, 9, 6), r="nn.GRU(6, 64, 2, bidirectional=True)"), [RECURRENCE]
     ),
     "masked scan": Case(task("(x * y).cumsum(1) / 2", (3, 4404), "torch.rand(3, 4404) > 0.5"), [SCAN], 1),
+    "exclusive scan": Case(
+        task("torch.cat([torch.zeros_like(x[:, :1]), x[:, :-1].cumsum(1)], 1)", (3, 1100)), [SCAN], 1
+    ),
     "backward scan": Case(task("x.flip(1).cumsum(1).flip(1), x.sigmoid().cumprod(-1)", (2, 46)), [SCAN], 2),
 }

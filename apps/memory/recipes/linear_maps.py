@@ -50,6 +50,16 @@ def weight_sums(layer: Node) -> Node:
     return reshape(aten.sum(grouped, [1 if layer["transposed"] else 2, 3]), [math.prod(shape)])
 
 
+def as_linear(node: Node) -> Node | None:
+    """A product with a matrix of weights, as the layer that it is."""
+    if node.op not in ("matmul", "mm") or not is_float(node):
+        return None
+    left, right = node.inputs
+    if not right.constant or right.rank != 2 or left.rank < 2:
+        return None
+    return replace(aten.linear(left, aten.t(right)), own=False)
+
+
 def folded(program: Program, node: Node) -> Node | None:
     """A layer and the scale or shift that follows it, as one layer."""
     layer = next((x for x in node.inputs if is_layer(x, "convolution", "linear")), None)

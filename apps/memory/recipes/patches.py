@@ -33,11 +33,11 @@ class Axis:
     def positions(self) -> int:
         return -(-self.outputs // self.spread)
 
-    @property
+    @cached_property
     def phases(self) -> int:
         return 1 + max(read for _, read, _ in self.taps)
 
-    @property
+    @cached_property
     def halo(self) -> int:
         return max(offset for _, _, offset in self.taps)
 
@@ -78,7 +78,7 @@ class Tiling:
     precise: bool  # Both operands are split into high and low halves.
     tile: Triple  # The positions of one block.
 
-    @property
+    @cached_property
     def patch(self) -> Triple:
         depth, height, width = (size + axis.halo for size, axis in zip(self.tile, self.axes, strict=True))
         return depth, height, width
@@ -87,7 +87,7 @@ class Tiling:
     def groups(self) -> int:
         return -(-self.inputs // 8)
 
-    @property
+    @cached_property
     def items(self) -> int:
         return self.groups * math.prod(axis.phases for axis in self.axes) * math.prod(self.patch)
 

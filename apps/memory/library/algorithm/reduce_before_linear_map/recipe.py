@@ -19,7 +19,7 @@ def apply(program: Program) -> Program:
     def rule(node: Node) -> Node | None:
         if result := reduced(program, node):
             changed.append(node)
-        return result or linear_maps.folded(program, node)
+        return result or linear_maps.as_linear(node) or linear_maps.folded(program, node)
 
     rewritten = program.rewrite(rule)
     return rewritten if changed else program
@@ -29,8 +29,12 @@ def reduced(program: Program, node: Node) -> Node | None:
     if not node.inputs or not is_float(node) or {node.dtype, node.source.dtype} != {torch.float32}:
         return None
     layer = node.source
+    if node.op == "avg_pool1d" and layer.op == "reshape" and program.private(layer):
+        layer = layer.source if layer.source.op == "linear" and layer.source.shape[-1] == layer.shape[-1] else layer
     if not linear_maps.is_layer(layer, "convolution", "linear") or not program.private(layer):
         return None
+    if layer.op == "linear" and node.op == "avg_pool1d":
+        return pooled_features(layer, node)
     whole = re.fullmatch(rf"adaptive_avg_pool{layer.rank - 2}d", node.op) and set(node.shape[2:]) == {1}
     if node.op in ("sum", "mean") or whole:
         dims = list(range(2, layer.rank)) if whole else reduced_dims(node)
@@ -47,6 +51,15 @@ def over_features(layer: Node, dims: list[int]) -> Node | None:
         return None
     result = aten.sum(layer.source * aten.mean(layer["weight"], [0]), dims)
     return result + aten.mean(layer["bias"]) if layer["bias"] else result
+
+
+def pooled_features(layer: Node, pool: Node) -> Node:
+    def pooled_rows(x: Node) -> Node:
+        return pool.but(self=reshape(x, [-1, layer.shape[-1]]))
+
+    weight = aten.contiguous(aten.t(pooled_rows(aten.t(layer["weight"]))))
+    bias = layer["bias"] and reshape(pooled_rows(layer["bias"]), [pool.shape[-1]])
+    return reshape(layer.but(weight=weight, bias=bias), pool.shape)
 
 
 def over_positions(program: Program, conv: Node, dims: list[int]) -> Node | None:

@@ -128,10 +128,40 @@ def pointwise_loss(program: Program, node: Node, x: Node) -> Node | None:
         losses = losses * knee if node.op == "huber_loss" else losses
     else:
         losses = aten.square(gap) if node.op == "mse_loss" else gap
+    return reduced_loss(program, node, losses)
+
+
+def reduced_loss(program: Program, node: Node, losses: Node) -> Node:
     if node["reduction"] == NO_REDUCTION:
         return losses
     dims = range(losses.rank)
     return mean(program, losses, dims) if node["reduction"] == MEAN else total(program, "sum", losses, dims)
+
+
+def distance(program: Program, x: Node, y: Node, eps: float) -> Node:
+    gap = x - y + eps
+    return aten.sqrt(total(program, "sum", aten.square(gap), [gap.rank - 1]))
+
+
+def pairwise_distance(program: Program, node: Node, x: Node) -> Node | None:
+    return distance(program, x, wide(node["x2"]), node["eps"]) if node["p"] == 2 else None
+
+
+def triplet_margin_loss(program: Program, node: Node, anchor: Node) -> Node | None:
+    positive, negative = wide(node["positive"]), wide(node["negative"])
+    if node["p"] != 2 or not anchor.shape == positive.shape == negative.shape:
+        return None
+    near, far = (distance(program, anchor, other, node["eps"]) for other in (positive, negative))
+    far = aten.minimum(far, distance(program, positive, negative, node["eps"])) if node["swap"] else far
+    return reduced_loss(program, node, aten.clamp_min(near + node["margin"] - far, 0.0))
+
+
+def cosine_similarity(program: Program, node: Node, x: Node) -> Node | None:
+    y, dims = wide(node["x2"]), reduced_dims(node)
+    if x.shape != y.shape:
+        return None
+    x, y = (z / aten.clamp_min(aten.sqrt(total(program, "sum", aten.square(z), dims)), node["eps"]) for z in (x, y))
+    return total(program, "sum", x * y, dims)
 
 
 RULES = {
@@ -140,4 +170,5 @@ RULES = {
     **dict.fromkeys(["linalg_vector_norm", "norm"], length),
     **dict.fromkeys(["mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "kl_div"], pointwise_loss),
     **{rule.__name__: rule for rule in (layer_norm, group_norm, instance_norm, rms_norm)},
+    **{rule.__name__: rule for rule in (pairwise_distance, triplet_margin_loss, cosine_similarity)},
 }

@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from apps.memory.recipes.graph import Node, Program, Stage, blank
+from apps.memory.recipes.graph import Node, Program, Stage, aten, blank
 from apps.memory.recipes.indexing import Index, unflatten
 from apps.memory.recipes.lowering import is_float
 from apps.memory.recipes.primitives import cast, template, wide
@@ -55,10 +55,25 @@ def rule(node: Node) -> Node | None:
         scanned = node.source
         if scanned["writer"] is scan and not scanned["backwards"]:
             return template(scan, scanned.meta, self=inner.source, kind=scanned["kind"], backwards=True)
+    if node.op == "cat" and (result := exclusive(node)):
+        return result
     if node.op not in OPERATIONS or not is_float(node) or not node.rank or node["dim"] % node.rank != node.rank - 1:
         return None
     scanned = template(scan, blank(node.shape, torch.float32), self=wide(node.source), kind=node.op, backwards=False)
     return cast(scanned, node.dtype)
+
+
+def exclusive(node: Node) -> Node | None:
+    """Zeros before a running sum might as well stand before what it sums."""
+    zeros, scanned = node["tensors"][0], node["tensors"][-1]
+    if len(node["tensors"]) != 2 or node["dim"] % node.rank != node.rank - 1 or zeros.op not in ("zeros", "zeros_like"):
+        return None
+    if scanned.args.get("writer") is not scan or scanned["kind"] != "cumsum" or scanned["backwards"]:
+        return None
+    if node.dtype != torch.float32:
+        return None
+    shifted = aten.cat([aten.zeros(zeros.shape, dtype=node.dtype, device=node.meta.device), scanned.source], -1)
+    return template(scan, blank(node.shape, node.dtype), self=shifted, kind="cumsum", backwards=False)
 
 
 def flips_last(node: Node) -> bool:

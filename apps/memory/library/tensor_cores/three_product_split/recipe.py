@@ -19,6 +19,7 @@ STAGE = Stage.PRECISION
 LONGEST_SUM = 4096
 HEADROOM = 2.0**14  # Puts a row's largest value just under float16's.
 ALIGNMENT, FEW_ROWS = 8, 160
+SHALLOW = 64  # Over so short a sum, cuBLAS's float32 kernels do not hide their stores behind their arithmetic.
 # Only their ratios matter, and those are much the same from Ampere on.
 FLOAT_RATE, TENSOR_RATE, BYTE_RATE, LAUNCHES = 45e12, 650e12, 2.7e12, 2e-5
 
@@ -113,7 +114,8 @@ def product(split, relaxed: bool, left: Node, right: Node, final: bool = False) 
 
 def worthwhile(batch: int, rows: int, columns: int, depth: int, sums: int, changing: list[Node]) -> bool:
     work, read, written = 2 * batch * rows * columns * depth, batch * (rows + columns) * depth, batch * rows * columns
-    before = max(work / FLOAT_RATE, 4 * (read + written) / BYTE_RATE)
+    times = work / FLOAT_RATE, 4 * (read + written) / BYTE_RATE
+    before = sum(times) if SHALLOW // 4 <= depth <= SHALLOW else max(times)
     after = max(3 * work / TENSOR_RATE, (6 * read + 4 * sums * written) / BYTE_RATE)
     around = 10 * sum(x.numel for x in changing) + 4 * (sums - 1) * written
     return after + around / BYTE_RATE + LAUNCHES < 0.85 * before
