@@ -173,8 +173,8 @@ def main():
     parser.add_argument("--quick", action="store_true", help="confirm in the quick build, and without torch.compile")
     parser.add_argument("--beside", type=Path, help="the home of a hub with which to take turns on the device")
     options = parser.parse_args()
-    if bool(options.state) == bool(options.tasks) or bool(options.tasks) != bool(options.kernels):
-        parser.error("give tasks and --kernels in the first round, and --state in the others")
+    if not (options.state or options.tasks) or bool(options.tasks) != bool(options.kernels):
+        parser.error("give tasks with --kernels, or --state, or both")
     deadline = time.monotonic() + options.seconds
     options.out.mkdir(parents=True, exist_ok=True)
     os.environ.pop("DATABASE_URL", None)

@@ -38,7 +38,9 @@ def main():
     (folder := Path(sys.argv[1])).mkdir(parents=True, exist_ok=True)
     for file in EXAMPLES.glob("*.py"):
         changes = IN_BFLOAT16.format(sizes=SIZES[file.stem]) if file.stem in SIZES else ""
-        (folder / file.name).write_text(file.read_text() + changes)
+        (folder / file.name).write_text(text := file.read_text() + changes)
+        if file.stem == "causal_attention":  # Its bfloat16 reference is too imprecise for the judge.
+            (folder / f"{file.stem}_float16.py").write_text(text.replace(".bfloat16()", ".half()"))
 
 
 if __name__ == "__main__":
