@@ -274,3 +274,24 @@ def last_block_finishes(ops, draw):
         x, out = draw.input(n) + draw.scale, draw.poisoned()
         ops.total(x, partial, tickets, out, n, grid=7, block=256)
         yield out, x.double().sum()
+
+
+def norm_across_resident_blocks(ops, draw):
+    x, out = draw.input(5, 1001), draw.poisoned(5, 1001)
+    sums, counts = torch.zeros(5, device=draw.device), torch.zeros(5, dtype=torch.int32, device=draw.device)
+    ops.normalize(x, out, sums, counts, 5, 1001, grid=4, block=256)
+    yield out, x.double() * x.double().square().mean(1, keepdim=True).rsqrt()
+
+
+def channels_across_accumulators(ops, draw):
+    x, w, out = draw.weight(77, 16).half(), draw.weight(24, 16).half(), draw.poisoned(77)
+    ops.least(x, w, out, 77, 24, grid=2, block=128)
+    yield out, (x.double() @ w.double().T).amin(1)
+
+
+def layers_through_a_tile(ops, draw):
+    x, out = draw.input(4, 301), draw.poisoned(4, 301)
+    expand, taps, project = draw.weight(9, 4), draw.weight(9, 1, 3), draw.weight(4, 9)
+    ops.bottleneck(x, expand, taps, project, out, 301, 9, grid=3, block=128)
+    hidden = (expand.double() @ x.double()).relu()
+    yield out, project.double() @ F.conv1d(hidden, taps.double(), padding=1, groups=9)

@@ -9,6 +9,7 @@ from . import cuda_cases, examples, pytorch_cases, triton_cases
 LAST = {
     "async_copy_pipeline": 8,
     "warp_mma_fragments": 8,
+    "norm_across_resident_blocks": 8,
     "descriptor_fed_product": 9,
     "bulk_copy_ring": 9,
     "warpgroup_mma": 9,
