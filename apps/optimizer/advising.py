@@ -10,6 +10,7 @@ from apps.optimizer import focus, prompts
 from apps.optimizer.models import Run, Step
 
 NEAR_THE_LIMIT = 0.95
+PAST_THE_LIMIT = 1.2  # Such a kernel cannot be reading all its inputs, so their size says nothing of its limit.
 OTHER_STRATEGIES = 9
 
 
@@ -71,7 +72,7 @@ def share_at_the_limit(run: Run, step: Step | None) -> float | None:
     """
     shares = [item.profile.bandwidth_share for item in run.evaluation_of(step).report.workloads]
     share = min(shares, default=situation(run, step).bandwidth_share)
-    return share if run.device.kind == "cuda" and share >= NEAR_THE_LIMIT else None
+    return share if run.device.kind == "cuda" and NEAR_THE_LIMIT <= share <= PAST_THE_LIMIT else None
 
 
 def strategies(steps: Collection[Step]) -> set[int]:

@@ -173,6 +173,12 @@ def test_a_run_stops_early_at_the_bandwidth_of_its_gpu(play):
     assert "97%" in player.run.notes[0]
 
 
+def test_a_kernel_that_cannot_be_reading_all_its_inputs_is_not_at_the_limit(play):
+    player = play()
+    player.write(3.0, bandwidth=4.0)
+    assert player.run.phase == Phase.WRITE
+
+
 @pytest.mark.parametrize("second_time", ["flaky", 1.0])
 def test_a_winner_that_does_not_hold_gives_way_to_the_next_best(play, second_time):
     player = play(max_steps=2)

@@ -21,6 +21,7 @@ from kernelhub.runtime.toolchain import digest
 
 LARGEST_FLUSH = 256 << 20
 SATURATED = 0.6
+LEAST_OF_NOMINAL = 0.8
 MEASUREMENTS = {"cuda": 2, "cpu": 6}
 
 
@@ -151,8 +152,11 @@ def _measure(info: DeviceInfo) -> Ceilings:
         return 2 * side**3 / best(lambda: matrix @ matrix)
 
     first, second = torch.rand(2, 1 << (27 if on_gpu else 24), device=info.kind)
-    bandwidth = 2 * first.nbytes / best(lambda: torch.neg(first, out=second))
     sides = {"float32": 4096, "float64": 2048, "bfloat16": 8192, "float16": 8192} if on_gpu else {"float32": 1024}
-    measured = Ceilings(bandwidth, {dtype: rate(dtype, side) for dtype, side in sides.items()})
+    rates = {dtype: rate(dtype, side) for dtype, side in sides.items()}
+    bandwidth = 2 * first.nbytes / best(lambda: torch.neg(first, out=second))
+    if on_gpu:  # Just after a verdict on very large tensors, a copy has been seen to run at a tenth of its speed.
+        bandwidth = max(bandwidth, LEAST_OF_NOMINAL * driver.nominal_bandwidth())
+    measured = Ceilings(bandwidth, rates)
     torch.set_num_threads(threads)
     return measured

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 BUFFER_ID, LOCAL_SIZE_BYTES, LAZY_PEER_ACCESS = 7, 3, 1
+MEMORY_KILOHERTZ, BUS_BITS = 36, 37
 OUT_OF_MEMORY = "out of memory"
 
 
@@ -73,6 +74,14 @@ def local_bytes(function: int) -> int:
     count = ctypes.c_int()
     _call("cuFuncGetAttribute", ctypes.byref(count), LOCAL_SIZE_BYTES, ctypes.c_void_p(function))
     return count.value
+
+
+def nominal_bandwidth() -> float:
+    """Bytes a second, at two transfers a cycle."""
+    kilohertz, bits = ctypes.c_int(), ctypes.c_int()
+    _call("cuDeviceGetAttribute", ctypes.byref(kilohertz), MEMORY_KILOHERTZ, 0)
+    _call("cuDeviceGetAttribute", ctypes.byref(bits), BUS_BITS, 0)
+    return 2e3 * kilohertz.value * bits.value / 8
 
 
 def context() -> int:
