@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from django.conf import settings
+from django.contrib.sessions.backends.db import SessionStore
 from django.db import InterfaceError, OperationalError, connection
 
 from apps.benchmarks.judge.verdict import DeviceInfo
@@ -55,6 +56,7 @@ class Host:
                 Run.objects.cancel_abandoned()
                 Worker.objects.forget_old()
                 if not self.lane:
+                    SessionStore.clear_expired()
                     self._follow_models()
 
     def _follow_models(self) -> None:

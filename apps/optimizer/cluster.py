@@ -7,13 +7,14 @@ import uuid
 from contextlib import suppress
 from typing import Any
 
+from django.db import DatabaseError
 from django_q.cluster import Sentinel
-from django_q.signals import post_execute
+from django_q.signals import post_execute, post_spawn
 
 from apps.memory.content import storable
 from apps.optimizer import llm
 from apps.optimizer.broker import CHECKUP, LeasingBroker
-from apps.optimizer.models import LanguageModel, Ticket, Worker
+from apps.optimizer.models import LanguageModel, Run, Step, Ticket, Worker
 from apps.optimizer.tasks import patiently
 
 
@@ -29,10 +30,18 @@ def serve(worker: Worker) -> None:
             llm.warm_up(LanguageModel.objects.provider(worker.model))
     gc.freeze()  # A collection would otherwise walk, and so copy, all that a fork inherits.
     post_execute.connect(_retry_failure)
+    post_spawn.connect(_warm_slot)
     events = multiprocessing.Event(), multiprocessing.Event()
     cluster = Cluster(*events, uuid.uuid4(), LeasingBroker(worker.queue, worker), start=False)
     cluster.pool_size = worker.slots
     cluster.start()
+
+
+def _warm_slot(**_: object) -> None:
+    """A new process's first queries are slow: it connects, and copies each page of its parent's that it touches."""
+    with suppress(DatabaseError):
+        for model in (Ticket, Run, Step):
+            model.objects.select_related().order_by("pk").first()
 
 
 def _retry_failure(task: dict[str, Any], **_: object) -> None:

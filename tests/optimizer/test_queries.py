@@ -22,4 +22,4 @@ def test_a_step_takes_few_queries_however_long_its_run(server, play, device, mon
                 tasks.advance(ticket.pk, ticket.attempt, "")
         counts.append(sum("SAVEPOINT" not in query["sql"] for query in queries))
     assert player.run.steps.correct().count() == 7
-    assert counts[1] == counts[-1] <= 68
+    assert counts[1] == counts[-1] <= 66

@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
+from django.contrib.sessions.models import Session
 from django.db import connection, transaction
 from django.db.models.functions import Now
 from django.utils import timezone
@@ -9,6 +10,8 @@ from django.utils import timezone
 from apps.optimizer import tasks
 from apps.optimizer.models import Run, RunError, Status, StepStatus, Ticket, Worker
 from apps.optimizer.models.queue import LEASE, MAX_ATTEMPTS
+from kernelhub.host import Host
+from kernelhub.supervisor import Supervisor
 from tests.optimizer.llm_server import MODEL, reply
 
 KERNEL = reply("class ModelNew: ...")
@@ -43,6 +46,21 @@ def test_a_lease_lasts_as_long_as_its_workers_heart_beats(start, hire):
     assert second.claim() is None
     silence(first)
     assert second.claim().attempt == 2
+
+
+def test_work_that_a_worker_lost_goes_before_work_that_came_since(start, hire, teammate):
+    runs, lost = [start(), start()], hire()
+    hire().claim(), lost.claim()
+    start(author=teammate)
+    silence(lost)
+    assert hire().claim().run == runs[1]
+
+
+def test_a_hub_clears_sessions_that_have_expired(db):
+    for key, days in ("old", -1), ("new", 1):
+        Session.objects.create(session_key=key, expire_date=timezone.now() + timedelta(days=days))
+    Host(Supervisor(), "").tend()
+    assert [session.pk for session in Session.objects.all()] == ["new"]
 
 
 @pytest.mark.django_db(transaction=True)

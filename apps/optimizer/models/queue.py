@@ -19,9 +19,17 @@ EARLIER_RUNS = """
     WHERE run.id = %s AND ticket.queue = %s AND other.id = ticket.run_id
         AND other.id < run.id AND other.author_id IS NOT DISTINCT FROM run.author_id
 """
-HAS_A_FREE_SLOT = """
-    SELECT sickness = '' AND slots > (SELECT count(*) FROM optimizer_ticket held WHERE held.worker_id = worker.id)
-    FROM optimizer_worker worker WHERE worker.id = %s
+# Written out, as every hand-over between a device and an LLM waits for it. `TicketQuerySet.waiting` has the same rule.
+CLAIM = """
+    UPDATE optimizer_ticket SET worker_id = %(worker)s, attempt = attempt + 1, rank = 0 WHERE id = (
+        SELECT id FROM optimizer_ticket ticket
+        WHERE queue = %(queue)s AND due_at <= statement_timestamp()
+            AND (worker_id IS NULL OR worker_id NOT IN (
+                SELECT id FROM optimizer_worker WHERE seen_at > statement_timestamp() - %(lease)s))
+            AND (SELECT sickness = '' AND slots > (SELECT count(*) FROM optimizer_ticket WHERE worker_id = worker.id)
+                FROM optimizer_worker worker WHERE worker.id = %(worker)s)
+        ORDER BY rank, id LIMIT 1 FOR UPDATE OF ticket SKIP LOCKED
+    ) RETURNING *
 """
 
 
@@ -94,15 +102,8 @@ class Worker(models.Model):
         return bool(Worker.objects.filter(pk=self.pk).update(seen_at=Now()))
 
     def claim(self) -> "Ticket | None":
-        """Take the next ticket, but only with a slot free to start on it at once."""
-        is_free = RawSQL(HAS_A_FREE_SLOT, [self.pk], models.BooleanField())
-        with transaction.atomic():
-            waiting = Ticket.objects.waiting().filter(is_free, queue=self.queue, due_at__lte=Now())
-            ticket = waiting.select_for_update(skip_locked=True, of=["self"]).first()
-            if ticket:
-                ticket.worker, ticket.attempt = self, ticket.attempt + 1
-                ticket.save(update_fields=["worker", "attempt"])
-        return ticket
+        """Take the next ticket, but only with a slot free to start on it at once. If it is lost, it goes first."""
+        return next(iter(Ticket.objects.raw(CLAIM, {"worker": self.pk, "queue": self.queue, "lease": LEASE})), None)
 
     def claim_checkup(self) -> bool:
         return bool(Worker.objects.filter(pk=self.pk, checkup_at__lte=Now()).update(checkup_at=None))
