@@ -53,6 +53,9 @@ ANYWHERE = {
     ),
     "softmax of huge scores": Case(task("(x * y * 0.37).softmax(-1)", (5, 48), (5, 48)), [ROWS], 1),
     "reductions apart": Case(task("x.var((0, 2)) + x.amin((0, 2)) + x.logsumexp((0, 2))", (5, 3, 7)), [ROWS]),
+    "loss of widened logits": Case(
+        task("F.cross_entropy(x.float(), y)", "torch.randn(5, 40).bfloat16()", "torch.randint(40, (5,))"), [ROWS]
+    ),
     "distances": Case(
         task(
             "F.triplet_margin_loss(x, y, z, swap=True, margin=3), F.pairwise_distance(x, y), F.cosine_similarity(x, z)",

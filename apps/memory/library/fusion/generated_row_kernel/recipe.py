@@ -106,7 +106,8 @@ def cross_entropy(program: Program, node: Node, exponentials) -> Node | None:
         return None
     column = aten.unsqueeze(target, 1)
     ignored = aten.eq(column, node["ignore_index"])
-    picked = aten.gather(logits, 1, aten.masked_fill(column, ignored, 0))
+    uncast = logits.source if logits.op == "_to_copy" else logits  # Else all of the cast would be stored.
+    picked = cast(aten.gather(uncast, 1, aten.masked_fill(column, ignored, 0)), logits.dtype)
     peak, _, _, denominator = exponentials(logits, (1,))
     losses = aten.masked_fill(aten.log(denominator) + (peak - picked), ignored, 0.0)
     if node["reduction"] == NO_REDUCTION:
