@@ -128,7 +128,7 @@ class Guest:
     def draw(self, seed: int, copy: bool, axes: Axes) -> Layout:
         """Probes change inputs in place, so tensors that the task keeps and hands out again need `copy`."""
         self.results.clear()
-        self.arguments, self.cotangents = [], []
+        self.drop_inputs()
         self.arguments = loading.inputs(self.task, self.device, seed, axes)
         if copy:
             self.arguments = layout.copy(self.arguments)
@@ -143,6 +143,9 @@ class Guest:
         if self.device == "cuda":  # `prepare` walks the allocator, which warms it. Both sides get that.
             torch.cuda.memory_snapshot()
         return self._described(input=self.arguments, gradient=self.cotangents)
+
+    def drop_inputs(self) -> None:
+        self.arguments, self.cotangents = [], []
 
     def prepare(self, wanted: Any, moved: bool, keep: int, queue: int | None) -> Layout:
         """Make room for inputs like the reference's, at the same addresses or at others. `keep` results stay alive.

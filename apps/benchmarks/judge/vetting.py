@@ -46,7 +46,8 @@ def distance(first: torch.Tensor, second: torch.Tensor) -> float:
 
 def vet(pair: Pair) -> Facts:
     reference = pair.reference
-    _check_size(pair, reference.ask("input_bytes", int, axes=pair.axes))
+    _check_size(pair, size := reference.ask("input_bytes", int, axes=pair.axes))
+    _make_room(pair, size)
     if reference.weights is None:
         pair.new_weights(1.0)
     drawn = samples(reference.read(pair.draw(Probe(PLAIN))), "input")
@@ -69,8 +70,8 @@ def vet(pair: Pair) -> Facts:
     operators, flops, is_random = reference.ask("census", tuple[dict[str, int], int, bool])
     facts = _facts(operators, flops, list(given.views.values()), outputs, list(weights.views.values()))
     _check_size(pair, facts.compulsory_bytes)
-    if pair.host.gpu:  # Intermediate results, such as attention's scores, may dwarf the inputs, weights and outputs.
-        _make_room(pair, facts.compulsory_bytes, reference.ask("peak", int))
+    # Intermediate results, such as attention's scores, may dwarf the inputs, weights and outputs.
+    _make_room(pair, facts.compulsory_bytes, reference.ask("peak", int) if pair.host.gpu else 0)
     _check_repeatable(pair, probe, first, is_random)
     return facts
 
@@ -94,13 +95,13 @@ def _check_repeatable(pair: Pair, probe: Probe, first: Sample, is_random: bool) 
 def _check_size(pair: Pair, size: int) -> None:
     if size > (limit := pair.info.memory * LARGEST[pair.info.kind]):
         raise TaskError(f"The task's tensors take {usage.size(size)}; the limit on this device is {usage.size(limit)}.")
-    _make_room(pair, size)
 
 
 def _make_room(pair: Pair, size: int, peak: int = 0) -> None:
     gate, share = pair.host.gate, (COPIES * size + PEAK_COPIES * peak) / pair.info.memory
     seats = min(SEATS, math.ceil(SEATS * share / RESERVED))
     if share > NEGLIGIBLE and seats > gate.memory.count:
+        pair.reference.ask("drop_inputs")  # Whoever has the memory meanwhile may need all of it.
         pair.reference.trim(results=True)
         pair.finish_building()  # Nobody should wait for memory while a compiler runs.
         pair.host.pause(lambda: gate.take_memory(seats))
