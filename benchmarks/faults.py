@@ -150,15 +150,19 @@ def audit(writer: Writer, count: int) -> dict[str, bool]:
 
     answered = list(Step.objects.exclude(reply=""))
     confirmations = Step.objects.exclude(confirmation=None).count() + Run.objects.filter(result__kernel=None).count()
-    # These kernels are the reference over again, so a win is noise, and is forgotten unless its confirmation is too.
-    unfounded = [step for step in answered if step.gain > 0 and step.confirmation not in (None, step.run.result)]
-    judged = sorted(step.evaluation_id for step in answered if step not in unfounded)
+    # These kernels are the reference over again, so a win is noise. Unless its confirmation is too, it is forgotten,
+    # and so is a step that was compared with it.
+    fallen = [step for step in answered if step.confirmation not in (None, step.run.result)]
+    unfounded = [step for step in answered if (step in fallen and step.gain > 0) or step.parent in fallen]
+    judged = Counter(step.evaluation_id for step in answered if step not in unfounded)
+    stored = Counter(Evidence.objects.values_list("child", flat=True))
+    print(f"{len(fallen)} wins fell. Evidence missing: {list(judged - stored)}; surplus: {list(stored - judged)}")
     return {
         "every run finished": Run.objects.filter(status="finished").count() == count,
         "every kernel passed": all(step.verdict == "correct" for step in answered),
         "every step is stored once": Step.objects.count() == count * STEPS,
         "every verdict is stored once": Evaluation.objects.count() == count + len(answered) + confirmations,
-        "all evidence is stored once": sorted(Evidence.objects.values_list("child", flat=True)) == judged,
+        "all evidence is stored once": stored == judged,
         "no stored reply was asked for again": all(writer.latest[step.prompt] == step.reply for step in answered),
     }
 
