@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from django.core.exceptions import EmptyResultSet
 from django.db import connection, transaction
-from django.db.models import Exists, Func, IntegerField, OuterRef, QuerySet
-from django.db.models.expressions import RawSQL
+from django.db.models import BooleanField, Func, IntegerField, OuterRef, QuerySet, Subquery
+from django.db.models.expressions import Combinable, RawSQL
 from pgvector.django import L2Distance
 
 from apps.accounts.models import Team
@@ -72,7 +72,8 @@ def searching() -> Iterator[None]:
 def nearest_situations(situation: Situation, team: Team | None) -> dict[int, float]:
     """The weight of each, heaviest first. One with no evidence that this team may use does not even take a place."""
     near = (
-        StoredSituation.objects.filter(Exists(_usable(team).filter(situation=OuterRef("pk"))))
+        StoredSituation.objects.alias(newest=Subquery(_newest(team, OuterRef("pk")).values("id")[:1]))
+        .filter(newest__isnull=False)
         .annotate(distance=L2Distance("vector", situation.vector))
         .order_by("distance")
         .values_list("id", "distance", "device__name", "dtype")[:SITUATIONS]
@@ -87,7 +88,7 @@ def nearest_situations(situation: Situation, team: Team | None) -> dict[int, flo
 def nearest_outcomes(situation: Situation, team: Team | None) -> list[Outcome]:
     """The newest evidence of the nearest situations."""
     weights = nearest_situations(situation, team)
-    newest = _usable(team).filter(situation_id=RawSQL("near.id", [])).order_by("-id")
+    newest = _newest(team, RawSQL("near.id", []))
     rows = newest.values_list("id", "direction", "previous", "strategy", "gain")
     source = "unnest(%s::bigint[], %s::float8[]) AS near (id, weight)"
     found = _in_turn(rows[:OUTCOMES], source, [list(weights), list(weights.values())], OUTCOMES)
@@ -127,5 +128,12 @@ def _in_turn(rows: QuerySet[Any, Any], source: str, values: list[Any], limit: in
         return cursor.fetchall()
 
 
-def _usable(team: Team | None) -> QuerySet[Evidence]:
-    return Evidence.objects.counted().visible_to_team(team)
+def _newest(team: Team | None, situation: Combinable) -> QuerySet[Evidence]:
+    """An array and not an equality, so that only the situation's index gives this order.
+
+    Where one situation holds most of the evidence, PostgreSQL would otherwise read it all in search of a rare one's.
+    """
+    is_in = Func(
+        "situation", situation, arg_joiner=" = ANY(ARRAY[", template="%(expressions)s])", output_field=BooleanField()
+    )
+    return Evidence.objects.counted().visible_to_team(team).filter(is_in).order_by("situation_id", "-id")
