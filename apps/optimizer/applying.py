@@ -51,12 +51,12 @@ def next_move(run: Run, parent: Step | None, done: list[Step]) -> dict[str, Any]
     winners = [strategy for strategy in choices if strategy.current and strategy.current.origin == Origin.WINNER]
     if not (choices := winners or choices or matching):
         return None
-    if not (advice := advising.advice(run, parent, among=[strategy.pk for strategy in choices])):
+    records = {} if run.memory_mode == Memory.NONE else proof.records(advising.situation(run, parent), run.team)
+    if not (advice := advising.advice(run, parent, among=proof.promising(choices, records))):
         chosen = random.Random(f"{run.pk} {len(done)}").choice(choices)  # With no memory, chance decides.
         return {"direction": chosen.direction, "strategy": chosen.current}
     move = advising.step_fields(advice)
     if quick and not winners and all((step.gain or 0) > 0 for step in done if step.along):
-        records = proof.records(advising.situation(run, parent), run.team)
         proven = [
             item for item in unspent if item.pk not in tried and item.pk in records and records[item.pk].is_proven
         ]

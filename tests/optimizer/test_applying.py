@@ -86,6 +86,16 @@ def test_a_clear_loss_gets_no_second_try(play, recipes):
     assert player.run.phase == Phase.WRITE
 
 
+def test_a_feeble_recipe_waits_although_its_direction_leads(play, recipes, library):
+    (write_strategy(library, "algorithm", "strong") / "recipe.py").write_text("# strong\n")
+    library_loader.load(library)
+    Strategy.objects.update(prior=0.1)
+    Strategy.objects.filter(slug="strong").update(prior=0.5)
+    player = play(recipes=True)
+    player.match("strong", RECIPES[0])
+    assert [slug(player.apply(1.0)) for _ in range(2)] == ["strong", RECIPES[0]]
+
+
 def test_torch_compile_is_tried_last_whatever_its_prior(play, recipes, library):
     (write_strategy(library, "fusion", "inductor") / "recipe.py").write_text("STAGE = Stage.COMPILE\n")
     library_loader.load(library)
