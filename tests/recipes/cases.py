@@ -66,6 +66,15 @@ ANYWHERE = {
     "sum of a written-out layer": Case(
         task("(x @ self.a.weight.T / 2).sum(1)", (5, 19), a="nn.Linear(19, 7)"), [AVERAGE], 1
     ),
+    "sum of a layer with a bias for each row": Case(
+        task(
+            "F.linear(x, self.a.weight, self.b.weight).sum(-1), self.a(x).sum(-1)",
+            (5, 19),
+            a="nn.Linear(19, 14)",
+            b="nn.Linear(14, 5)",
+        ),
+        [AVERAGE],
+    ),
     "pooled features": Case(
         task("F.avg_pool1d(self.a(x).unsqueeze(1), 3, 2, 1).squeeze(1).tanh()", (5, 19), a="nn.Linear(19, 14)"),
         [AVERAGE],

@@ -80,9 +80,8 @@ def error(result, exact):
         finite, got, wanted = wanted.isfinite(), got.double(), wanted.double()
         torch.testing.assert_close(got[~finite], wanted[~finite], equal_nan=True)
         got, wanted = got[finite], wanted[finite]
-        worst = max(
-            worst, ((got - wanted).abs() / (wanted.abs() + wanted.square().mean().sqrt() + 1e-300)).max().item()
-        )
+        relative = (got - wanted).abs() / (wanted.abs() + wanted.square().mean().sqrt() + 1e-300)
+        worst = max(worst, relative.nan_to_num(nan=torch.inf).max().item())
     return worst
 
 

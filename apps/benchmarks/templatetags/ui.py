@@ -83,8 +83,8 @@ def duration(ms: float | None) -> str:
 
 
 @register.filter
-def until(start: datetime, end: datetime) -> str:
-    minutes, seconds = divmod(round((end - start).total_seconds()), 60)
+def elapsed(total: float) -> str:
+    minutes, seconds = divmod(round(total), 60)
     return f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
 
 

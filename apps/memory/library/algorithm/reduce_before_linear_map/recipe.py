@@ -33,6 +33,8 @@ def reduced(program: Program, node: Node) -> Node | None:
         layer = layer.source if layer.source.op == "linear" and layer.source.shape[-1] == layer.shape[-1] else layer
     if not linear_maps.is_layer(layer, "convolution", "linear") or not program.private(layer):
         return None
+    if layer.op == "linear" and layer["bias"] and layer["bias"].shape != layer.shape[-1:]:
+        return None
     if layer.op == "linear" and node.op == "avg_pool1d":
         return pooled_features(layer, node)
     whole = re.fullmatch(rf"adaptive_avg_pool{layer.rank - 2}d", node.op) and set(node.shape[2:]) == {1}
