@@ -51,7 +51,7 @@ def next_move(run: Run, parent: Step | None, done: list[Step]) -> dict[str, Any]
     winners = [strategy for strategy in choices if strategy.current and strategy.current.origin == Origin.WINNER]
     if not (choices := winners or choices or matching):
         return None
-    records = {} if run.memory_mode == Memory.NONE else proof.records(advising.situation(run, parent), run.team)
+    records = _records(run, parent)
     if not (advice := advising.advice(run, parent, among=proof.promising(choices, records))):
         chosen = random.Random(f"{run.pk} {len(done)}").choice(choices)  # With no memory, chance decides.
         return {"direction": chosen.direction, "strategy": chosen.current}
@@ -75,9 +75,7 @@ def match(run: Run, judge: Judge, device: str) -> Callable[[Run], None]:
         found, hidden = _ask(judge, "matching", request, tuple[list[str], list[str]]) if candidates else ([], [])
     except ScriptError as error:
         return partial(results.store_matches, matches=[], note=f"Recipes could not be matched: {error}")
-    records = (
-        proof.records(advising.situation(run, parent), run.team) if hidden and run.memory_mode != Memory.NONE else {}
-    )
+    records = _records(run, parent) if hidden else {}
     beaten = {*tried, *(pk for pk, record in records.items() if record.gain < 0)}
     matches = [item.pk for item in strategies if item.slug in found or (item.slug in hidden and item.pk not in beaten)]
     return partial(results.store_matches, matches=matches)
@@ -134,6 +132,10 @@ def open_recipes(run: Run, parent: Step | None, done: list[Step]) -> QuerySet[St
     return usable.exclude(pk__in=spent).exclude(revisions__in=once_applied).select_related("current")
 
 
+def _records(run: Run, parent: Step | None) -> dict[int, proof.Record]:
+    return {} if run.memory_mode == Memory.NONE else proof.records(advising.situation(run, parent), run.team)
+
+
 def _alone(done: list[Step]) -> list[Step]:
     """What several recipes did together says nothing of any one."""
     return [step for step in done if not step.along]
@@ -146,7 +148,7 @@ def _without_a_doubtful_one(run: Run, parent: Step | None, done: list[Step]) -> 
         return None
     members = {pk for step in together for pk in (step.strategy_id, *step.along)}
     unproven = members.intersection(parent.recipes).difference(*(step.dropped for step in done))
-    records = proof.records(advising.situation(run, together[0].parent), run.team)
+    records = _records(run, together[0].parent)
     for pk, strategy, slug in (
         Revision.objects.filter(pk__in=unproven).order_by("pk").values_list("pk", "strategy", "strategy__slug")
     ):

@@ -45,11 +45,15 @@ def spread(program: Program, node: Node, x: Node) -> Node | None:
     return aten.sqrt(variance) if node.op == "std" else variance
 
 
+def euclidean(program: Program, x: Node, dims: list[int]) -> Node:
+    return aten.sqrt(total(program, "sum", aten.square(x), dims))
+
+
 def length(program: Program, node: Node, x: Node) -> Node | None:
     power, dims = node.args.get("ord", node.args.get("p")), reduced_dims(node)
     if power == 1:
         return total(program, "sum", aten.abs(x), dims)
-    return aten.sqrt(total(program, "sum", aten.square(x), dims)) if power == 2 else None
+    return euclidean(program, x, dims) if power == 2 else None
 
 
 def standardized(program: Program, node: Node, x: Node, first: int) -> Node:
@@ -141,7 +145,7 @@ def reduced_loss(program: Program, node: Node, losses: Node) -> Node:
 
 def distance(program: Program, x: Node, y: Node, eps: float) -> Node:
     gap = x - y + eps
-    return aten.sqrt(total(program, "sum", aten.square(gap), [gap.rank - 1]))
+    return euclidean(program, gap, [gap.rank - 1])
 
 
 def pairwise_distance(program: Program, node: Node, x: Node) -> Node | None:
@@ -161,7 +165,7 @@ def cosine_similarity(program: Program, node: Node, x: Node) -> Node | None:
     y, dims = wide(node["x2"]), reduced_dims(node)
     if x.shape != y.shape:
         return None
-    x, y = (z / aten.clamp_min(aten.sqrt(total(program, "sum", aten.square(z), dims)), node["eps"]) for z in (x, y))
+    x, y = (z / aten.clamp_min(euclidean(program, z, dims), node["eps"]) for z in (x, y))
     return total(program, "sum", x * y, dims)
 
 
