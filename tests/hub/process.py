@@ -24,21 +24,33 @@ def until(condition, seconds=PATIENCE):
     return result
 
 
-def processes_of(home):
-    """Commands and their forks name the home in their environment; the database and the judge work inside it."""
+def those(processes, condition):
+    """Any process can end between being listed and being asked."""
     found = []
-    for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            if process.environ().get("KERNELHUB_HOME") == str(home) or Path(process.cwd()).is_relative_to(home):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+            if condition(process):
                 found.append(process)
     return found
 
 
-def kill_database(home):
-    server = psutil.Process(int((home / "postgres" / "data" / "postmaster.pid").read_text().split()[0]))
-    for process in [server, *server.children()]:
+def kill(processes):
+    for process in processes:
         with suppress(psutil.NoSuchProcess):
             process.kill()
+
+
+def processes_of(home):
+    """Commands and their forks name the home in their environment; the database and the judge work inside it."""
+    return those(
+        psutil.process_iter(),
+        lambda each: each.environ().get("KERNELHUB_HOME") == str(home) or Path(each.cwd()).is_relative_to(home),
+    )
+
+
+def kill_database(home):
+    server = psutil.Process(int((home / "postgres" / "data" / "postmaster.pid").read_text().split()[0]))
+    kill([server, *server.children()])
 
 
 class Command:
@@ -87,11 +99,7 @@ class Command:
     def forks(self):
         """The web and queue processes: all that still run the command's own program."""
         root = psutil.Process(self.process.pid)
-        found = []
-        for child in root.children(recursive=True):
-            with suppress(psutil.NoSuchProcess):
-                found += [child] if child.cmdline() == root.cmdline() else []
-        return found
+        return those(root.children(recursive=True), lambda child: child.cmdline() == root.cmdline())
 
     def wait(self):
         return self.process.wait(PATIENCE)

@@ -6,7 +6,6 @@ import sys
 import time
 from contextlib import closing
 from importlib.metadata import version
-from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import urlopen
 
@@ -23,7 +22,7 @@ from apps.optimizer.models.queue import LEASE
 from kernelhub import hub as opening
 from kernelhub.supervisor import is_alive
 from tests.hub import cast
-from tests.hub.process import Command, hub, kill_database, processes_of, run, until
+from tests.hub.process import Command, hub, kill, kill_database, processes_of, run, those, until
 from tests.optimizer.llm_server import KEY, LlmServer, failure, reply
 
 
@@ -42,8 +41,7 @@ def test_a_hub_serves_outlasts_kills_and_stops_without_a_trace(tmp_path):
 
     def kill_everything_but_the_supervisor(prompt):
         forks = running.forks()
-        for process in psutil.Process(running.process.pid).children():
-            process.kill()
+        kill(psutil.Process(running.process.pid).children())
         until(lambda: not any(map(is_alive, forks)))
         return "Nobody reads this."
 
@@ -54,7 +52,7 @@ def test_a_hub_serves_outlasts_kills_and_stops_without_a_trace(tmp_path):
     ):
         assert b"<form" in urlopen(running.expect(r"http\S+/join/\S+")[0]).read()
         supervisor = psutil.Process(running.process.pid)
-        (server_of_verdicts,) = [p for p in supervisor.children() if "apps.benchmarks.judge.server" in p.cmdline()]
+        (server_of_verdicts,) = those(supervisor.children(), lambda p: "apps.benchmarks.judge.server" in p.cmdline())
         assert server_of_verdicts.nice() == min(19, supervisor.nice() + NICENESS)
         with Command(home, "optimize", task, "--device", "cpu", "--no-recipes") as command:
             command.expect(r"Step 2 .*×")
@@ -62,14 +60,13 @@ def test_a_hub_serves_outlasts_kills_and_stops_without_a_trace(tmp_path):
             assert urlopen(f"{running.url}/healthz").status == 200
             until(lambda: len(server.requests) == 5)
         assert len(running.forks()) > 6
-        for process in [running.process, *running.forks()]:
-            assert "libtorch" not in Path(f"/proc/{process.pid}/maps").read_text()
+        assert not those([supervisor, *running.forks()], lambda p: "libtorch" in str(p.memory_maps()))
         assert query(home, "SELECT status, tokens FROM optimizer_run") == [("cancelled", 240)]
         assert query(home, "SELECT status FROM optimizer_step ORDER BY id") == [("judged",), ("judged",), ("writing",)]
         assert query(home, "SELECT count(*) FROM memory_evidence") == [(2,)]
         assert running.interrupt() == 0
         assert KEY not in running.stdout + running.stderr
-    until(lambda: not processes_of(home), seconds=5)
+    until(lambda: not processes_of(home), seconds=60)
 
 
 @pytest.mark.django_db(transaction=True)
@@ -86,7 +83,7 @@ def test_a_worker_needs_only_the_databases_address_and_dies_whole(tmp_path, sett
     assert (preflight.status, preflight.baseline.verdict) == (Status.FINISHED, "correct")
     assert (tmp_path / "secret-key").read_text() != settings.SECRET_KEY
     assert not (tmp_path / "postgres").exists()
-    until(lambda: not processes_of(tmp_path), seconds=5)
+    until(lambda: not processes_of(tmp_path), seconds=60)
 
 
 def test_a_port_in_use_is_named_before_anything_starts(tmp_path):

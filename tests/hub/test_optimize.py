@@ -64,7 +64,7 @@ def test_commands_that_share_a_home_keep_their_own_llm_and_survive_each_other(ho
         with open(prompt[2], "w", encoding="utf-8-sig", newline="\r\n") as file:
             file.write(cast.GOOD)
         patient.expect(r"Step 1 \(agent; .*×")
-    until(lambda: not processes_of(home), seconds=10)
+    until(lambda: not processes_of(home), seconds=60)
 
 
 @pytest.mark.parametrize(

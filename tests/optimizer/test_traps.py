@@ -15,7 +15,7 @@ from apps.optimizer import tasks
 from apps.optimizer.models import LanguageModel, Run, Status, Ticket, Worker
 from apps.optimizer.models.queue import MAX_ATTEMPTS
 from kernelhub import host, supervisor
-from tests.hub.process import until
+from tests.hub.process import those, until
 from tests.judge.files import kernel, task
 from tests.memory.verdicts import GPU
 
@@ -63,7 +63,7 @@ def site(revision, device, tmp_path, monkeypatch):
 
 
 def workers_of(cluster):
-    return until(lambda: len(cluster.children()) == 3 and sorted(cluster.children(), key=lambda child: child.pid))
+    return sorted(until(lambda: len(found := cluster.children()) == 3 and found), key=lambda child: child.pid)
 
 
 def test_no_task_is_hoarded_or_run_again_while_it_waits(site, monkeypatch):
@@ -128,7 +128,7 @@ def test_no_sandbox_outlives_a_tasks_timeout(site, judge):
     site.start()
     worker = workers_of(site.open())[0]
     below = psutil.Process(judge._server.pid).children
-    sleeper = site.until(lambda: next((child for child in below(recursive=True) if child.name() == "sleep"), None))
+    (sleeper,) = site.until(lambda: those(below(recursive=True), lambda child: child.name() == "sleep"))
     worker.send_signal(signal.SIGALRM)  # How django-q times a task out.
     site.finish()
     assert until(lambda: not supervisor.is_alive(sleeper), seconds=60)
