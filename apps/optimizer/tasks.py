@@ -13,7 +13,7 @@ from psycopg.errors import DiskFull
 from apps.memory.content import storable
 from apps.optimizer import drafting, planning, work
 from apps.optimizer.health import Sick, WatchfulJudge
-from apps.optimizer.models import Draft, Run, Status, Ticket, Worker
+from apps.optimizer.models import Draft, DraftStatus, Run, Status, Ticket, Worker
 from kernelhub import paths
 
 log = logging.getLogger(__name__)
@@ -52,14 +52,20 @@ def check_up(worker_id: int, device_id: str) -> None:
 def _advance_draft(ticket: Ticket, draft: Draft, device_id: str) -> None:
     @transaction.atomic
     def commit() -> None:
+        draft.refresh_from_db(from_queryset=Draft.objects.select_for_update())
         if ticket.redeem():
-            draft.refresh_from_db()
+            is_cancelled = not draft.is_active
             save(draft)
+            if is_cancelled:
+                draft.status = DraftStatus.CANCELLED
             draft.save()
             if draft.is_active:
                 draft.enqueue()
 
     log.info("%s: %s", draft, draft.status)
+    if not draft.is_active:
+        ticket.redeem()
+        return
     error = ticket.last_words
     save = partial(drafting.fail, error=error) if error else drafting.perform(draft, judge(), device_id)
     patiently(str(draft), commit)

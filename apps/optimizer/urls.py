@@ -16,6 +16,7 @@ urlpatterns = [
     path("tasks/new/", tasks.new_task, name="new_task"),
     path("tasks/drafts/new/", drafts.new_draft, name="new_draft"),
     path("tasks/drafts/<int:pk>/", drafts.draft, name="draft"),
+    path("tasks/drafts/<int:pk>/cancel/", drafts.cancel, name="cancel_draft"),
     path("tasks/<int:pk>/", tasks.task, name="task"),
     path("tasks/<int:pk>/r<int:number>/", tasks.task, name="revision"),
     path("tasks/<int:pk>/r<int:number>/submit/", tasks.new_kernel, name="new_kernel"),

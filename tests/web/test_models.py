@@ -2,7 +2,7 @@ import pytest
 
 from apps.accounts.models import Scope
 from apps.benchmarks.models import Device, Task
-from apps.optimizer import tasks
+from apps.optimizer import llm, tasks
 from apps.optimizer.models import Charge, Draft, LanguageModel, Run, Ticket, Worker
 from tests.hub import cast
 from tests.optimizer.llm_server import KEY, MODEL, failure, reply
@@ -98,6 +98,27 @@ def test_a_draft_shows_the_providers_error_to_its_author_alone(client, owner, ou
     assert (draft["status"], "Bad key [key]" in draft["error"]) == ("failed", True)
     client.force_login(outsider)
     assert client.get(f"/tasks/new/?draft={number}").status_code == 404
+
+
+def test_a_draft_that_is_cancelled_while_it_waits_costs_nothing(client, owner, device, server):
+    number = send(client, owner, "drafts", {"description": "Sort"}).json()["id"]
+    assert send(client, owner, f"drafts/{number}/cancel", {}).json()["status"] == "cancelled"
+    work_through(device)
+    assert (server.requests, Ticket.objects.count()) == ([], 0)
+
+
+def test_a_draft_that_is_cancelled_during_a_reply_keeps_it_and_goes_no_further(
+    client, owner, device, server, monkeypatch
+):
+    draft, complete = Draft.objects.start(owner, "Sort", MODEL, device), llm.complete
+    client.force_login(owner)
+    server.script = [reply(cast.TASK.rstrip())]
+    monkeypatch.setattr(
+        llm, "complete", lambda *given: client.post(f"{draft.get_absolute_url()}cancel/") and complete(*given)
+    )
+    work_through(device)
+    draft.refresh_from_db()
+    assert (draft.status, draft.source, draft.tokens, Ticket.objects.count()) == ("cancelled", cast.TASK, 120, 0)
 
 
 def test_drafting_with_no_llm_is_refused(client, owner, device):

@@ -4,7 +4,7 @@ from typing import Any
 
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, serializers
-from rest_framework.decorators import api_view
+from rest_framework.decorators import action, api_view
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -73,6 +73,13 @@ class Drafts(Rows):
     def create(self, request: Request) -> Response:
         """Have an LLM write a reference from a description. This adds no task and starts no run."""
         return Response(DraftSerializer(Draft.objects.start(request.user, **self.read(DraftSerializer))).data, 201)
+
+    @extend_schema(request=None)
+    @action(["post"], detail=True)
+    def cancel(self, request: Request, pk: int) -> Response:
+        """Ask for no further try."""
+        self.get_object().cancel()
+        return self.retrieve(request)
 
 
 @extend_schema(responses=SpendingSerializer(many=True))

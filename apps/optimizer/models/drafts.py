@@ -13,6 +13,7 @@ class DraftStatus(models.TextChoices):
     CHECKING = "checking"
     READY = "ready"
     FAILED = "failed"
+    CANCELLED = "cancelled"
 
 
 class DraftQuerySet(models.QuerySet["Draft"]):
@@ -55,6 +56,15 @@ class Draft(models.Model):
     @property
     def is_active(self) -> bool:
         return self.status in (DraftStatus.WRITING, DraftStatus.CHECKING)
+
+    @transaction.atomic
+    def cancel(self) -> None:
+        """A reply that is on its way is still stored and paid for."""
+        self.refresh_from_db(from_queryset=Draft.objects.select_for_update())
+        if self.is_active:
+            self.status = DraftStatus.CANCELLED
+            self.save(update_fields=["status"])
+            Ticket.objects.waiting().filter(draft=self).delete()
 
     def enqueue(self) -> None:
         device = self.device if self.status == DraftStatus.CHECKING else None

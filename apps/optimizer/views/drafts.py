@@ -1,5 +1,6 @@
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
 
 from apps.accounts.access import Request, requires, submitted
 from apps.accounts.models import Role
@@ -22,3 +23,9 @@ def draft(request: Request, pk: int) -> HttpResponse:
     seen = version(draft.status, draft.tries)
     template = "optimizer/draft.html" + "#live" * bool(request.htmx)
     return unchanged(request, seen) or render(request, template, {"draft": draft, "seen": seen})
+
+
+@require_POST
+def cancel(request: Request, pk: int) -> HttpResponse:
+    get_object_or_404(Draft.objects.visible_to(request.user), pk=pk).cancel()
+    return redirect("draft", pk)
