@@ -32,6 +32,7 @@ class Applies(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     devices: list[Kind] = []
     languages: list[Language] = []
     operators: list[Family] = []
+    alongside: list[Family] = []
     dtypes: list[Dtype] = []
     bottlenecks: list[Bottleneck] = []
     min_architecture: Count | None = None

@@ -43,6 +43,7 @@ class ContentForm(forms.Form):
     devices = _any_of(get_args(Kind))
     languages = _any_of(Language, "Of the kernel that it improves on. A reference is pytorch.")
     operators = _any_of(Family)
+    alongside = _any_of(Family, "For a strategy about two operators: the task must have one of these as well.")
     dtypes = _any_of(get_args(Dtype))
     bottlenecks = _any_of(Bottleneck)
     min_architecture = forms.IntegerField(required=False, min_value=0, help_text="80 for an A100, 90 for an H100.")

@@ -94,7 +94,8 @@ def predicates(situation: Situation) -> Applies:
 def expected(applies: Applies) -> Vector:
     """The middle of the situations that these predicates allow."""
     bottlenecks = dict.fromkeys(applies.bottlenecks or Bottleneck, 1.0)
-    return _categories(applies.operators, bottlenecks, applies.dtypes, applies.devices) + [0.0] * SIZES
+    operators = {*applies.operators, *applies.alongside}
+    return _categories(operators, bottlenecks, applies.dtypes, applies.devices) + [0.0] * SIZES
 
 
 def fitting(fit: Mapping[Bottleneck, float]) -> Vector:

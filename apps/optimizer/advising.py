@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from typing import Any
 
+from django.db.models import Q
+
 from apps.memory.advice import Advice, advise
 from apps.memory.models import Strategy
 from apps.memory.situation import Situation
@@ -41,7 +43,8 @@ def for_writer(run: Run, parent: Step | None, tried: set[int]) -> Advice | None:
         tried |= set(Strategy.objects.filter(has_recipe=True).values_list("pk", flat=True))
     profile = run.evaluation_of(parent).report.profile
     if profile and (family := focus.heaviest(profile, situation(run, parent).operators)):
-        fitting = Strategy.objects.filter(applies__operators__has_key=family).values_list("pk", flat=True)
+        names_it = Q(applies__operators__has_key=family) | Q(applies__alongside__has_key=family)
+        fitting = Strategy.objects.filter(names_it).values_list("pk", flat=True)
         if found := advice(run, parent, tried=tried, among=list(fitting), others=OTHER_STRATEGIES):
             return found
     return advice(run, parent, tried=tried, others=OTHER_STRATEGIES)

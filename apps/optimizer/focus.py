@@ -23,5 +23,7 @@ def heaviest(profile: Profile, present: frozenset[Family]) -> Family | None:
     for kernel in profile.kernels:
         if named := next((family for family in times if re.search(NAMES[family], kernel.name, re.I)), None):
             times[named] += kernel.ms
+    if times.get(Family.CONVOLUTION) == 0:  # It has been fused into a kernel that is named after something else.
+        times[Family.CONVOLUTION] = max((kernel.ms for kernel in profile.kernels if kernel.own), default=0)
     total = sum(kernel.ms for kernel in profile.kernels)
-    return next((family for family, ms in times.items() if ms > MOST * total), None)
+    return next((family for family, ms in reversed(times.items()) if ms > MOST * total), None)

@@ -48,7 +48,7 @@ def for_step(step: Step, advice: Advice | None, *, brief: bool = False, history:
         "kernels": _kernels(parent),
         "advice": advice,
         "strategies": [(strategies[0], "")] if brief and strategies else list(map(_with_example, strategies)),
-        "others": [_with_example(item) for item in advice.others] if advice and not brief else [],
+        "others": advice.others if advice and not brief else [],
         "earlier": earlier[-3 if brief else -RECENT_STEPS :],
         "last": last,
         "last_reason": fenced(_shortened(last.reason), "") if last and last.reason else "",

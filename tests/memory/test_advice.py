@@ -84,6 +84,7 @@ OWN = {"kernels": [KernelTime("k", 1.0, 1, True, registers=128, spill_bytes=16)]
     [
         ('devices = ["cpu"]', {"device": CPU}, {}),
         ('operators = ["matmul", "scan"]', {"operators": ["addmm", "relu"]}, {"operators": []}),
+        ('operators = ["matmul"]\nalongside = ["scan"]', {"operators": ["mm", "cumsum"]}, {"operators": ["mm"]}),
         ('dtypes = ["float16"]', {"dtype": "float16"}, {}),
         ('bottlenecks = ["launch"]', {"bottleneck": Bottleneck.LAUNCH}, {}),
         ('languages = ["triton"]', {"language": Language.TRITON}, {}),

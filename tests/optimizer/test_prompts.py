@@ -4,7 +4,7 @@ from django.test.utils import CaptureQueriesContext
 from msgspec.structs import replace
 
 from apps.benchmarks.judge.verdict import KernelTime, ProbeResult, WorkloadResult
-from apps.memory.models import Strategy
+from apps.memory.models import Revision, Strategy
 from apps.memory.operators import Family
 from apps.optimizer import focus, results
 from apps.optimizer.models import Run
@@ -14,7 +14,7 @@ from tests.optimizer.llm_server import reply
 
 
 def profile(**times):
-    return [KernelTime(name, ms, 1, False) for name, ms in times.items()]
+    return [KernelTime(name, ms, 1, name.startswith("own")) for name, ms in times.items()]
 
 
 @pytest.mark.parametrize(
@@ -23,6 +23,9 @@ def profile(**times):
         ({"sm90_xmma_fprop_implicit_gemm": 2, "nchwToNhwcKernel": 2, "pool": 3}, Family.CONVOLUTION),
         ({"nvjet_tst_128x256": 2, "conv": 1}, Family.MATMUL),
         ({"convert_to_half": 2, "conv": 1}, None),
+        ({"own_softmax": 2, "fill": 1}, Family.CONVOLUTION),
+        ({"own_softmax": 2, "conv": 1}, None),
+        ({"own_gemm": 2}, Family.MATMUL),
         ({}, None),
     ],
 )
@@ -31,8 +34,11 @@ def test_the_heaviest_operator_is_told_by_the_names_in_the_profile(times, family
     assert focus.heaviest(passed(1.0, kernels=profile(**times)).profile, present) == family
 
 
-def test_advice_is_about_the_operator_that_takes_the_time(play):
-    Strategy.objects.filter(slug="fuse_b").update(applies={"operators": ["convolution"]}, prior=0.0)
+@pytest.mark.parametrize(
+    "applies", [{"operators": ["convolution"]}, {"operators": ["elementwise"], "alongside": ["convolution"]}]
+)
+def test_advice_is_about_the_operator_that_takes_the_time(play, applies):
+    Strategy.objects.filter(slug="fuse_b").update(applies=applies, prior=0.0)
     player = play()
     player.write(2.0, "fuse_a", operators=("convolution", "add"), kernels=profile(cudnn_convolution=9, add=1))
     assert player.run.open_step.offered == [Strategy.objects.get(slug="fuse_b").current_id]
@@ -52,6 +58,12 @@ def test_a_strategy_of_another_direction_is_shown_and_gets_the_credit(play):
     other = Strategy.objects.filter(current__in=step.offered).exclude(direction=step.direction).first()
     assert f"`{other.slug}`" in step.prompt.partition("# Other strategies")[2]
     assert player.write(2.0, other.slug).direction == other.direction
+
+
+def test_only_the_leading_strategies_bring_their_examples(play):
+    Revision.objects.update(example="an_example()")
+    leading, _, others = play().run.open_step.prompt.partition("# Other strategies")
+    assert ("an_example()" in leading, "## Strategy" in others, "an_example()" in others) == (True, True, False)
 
 
 def test_a_prompt_recalls_earlier_ideas_and_shows_a_slower_sibling_with_its_time(play):

@@ -46,6 +46,7 @@ class StrategyQuerySet(models.QuerySet["Strategy"]):
             ("languages", "?|", languages),
             ("devices", "?|", [situation.kind]),
             ("operators", "?|", sorted(situation.operators)),
+            ("alongside", "?|", sorted(situation.operators)),
             ("bottlenecks", "?|", [situation.bottleneck]),
             ("dtypes", "?|", [situation.dtype]),
             ("min_architecture", "<=", situation.architecture),
