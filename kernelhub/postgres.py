@@ -22,6 +22,15 @@ PUBLIC_COPIES = Path("/var/cache/kernelhub")
 # Root runs the server as another user, who may be unable to walk the path to the data. Each program is
 # started inside the data folder instead, and names it by this link.
 DATA = "/proc/self/cwd"
+SETTINGS = {
+    "listen_addresses": "127.0.0.1",
+    "unix_socket_directories": "",
+    "max_connections": "200",
+    # A file for each day of the week, which is overwritten a week later.
+    "logging_collector": "on",
+    "log_filename": "%a.log",
+    "log_truncate_on_rotation": "on",
+}
 
 
 class PostgresError(RuntimeError):
@@ -106,7 +115,7 @@ def _start(folder: Path) -> str:
         # The port is kept where possible, so that processes which outlive a crash find the server again.
         port = _free_port(url.port or 0)
         write_private(address, _url(url.password or "", port))
-        options = f"-p {port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c max_connections=200"
+        options = f"-p {port} " + " ".join(f"-c {name}={value}" for name, value in SETTINGS.items())
         _check(data, "pg_ctl", "start", "--wait", "--timeout=300", "--log=server.log", f"--options={options}")
     return address.read_text()
 
@@ -153,8 +162,9 @@ def _is_up(data: Path) -> bool:
 def _check(data: Path, program: str, *args: str, stdin: int = subprocess.DEVNULL) -> None:
     done = _run(data, program, *args, stdin=stdin)
     if done.returncode:
-        log = data / "server.log"
-        detail = log.read_text(errors="replace").splitlines()[-5:] if log.exists() else []
+        # The server's earliest errors come before its own log is open.
+        log = max([*data.glob("log/*"), *data.glob("server.log")], key=os.path.getmtime, default=None)
+        detail = log.read_text(errors="replace").splitlines()[-5:] if log else []
         cause = shortage(data.parent) or done.stderr.strip()
         raise PostgresError("\n".join([f"The embedded database in {data} failed: {cause}", *detail]))
 

@@ -12,8 +12,19 @@ def test_pruning_keeps_the_latest_caches_and_those_in_use(tmp_path):
             with caches.opened(tmp_path, Job("task", str(age)), "kernel") as path:
                 os.utime(path.with_suffix(".lock"), (age, age))
                 paths.append(path)
-        caches.prune(tmp_path, 1)
+        caches.prune(tmp_path, 1, caches.KEPT_BYTES)
         assert [path.exists() for path in (busy, *paths)] == [True, False, False, True]
+
+
+def test_the_oldest_caches_go_when_all_are_too_large(tmp_path):
+    paths = []
+    for age in range(3):
+        with caches.opened(tmp_path, Job("task", str(age)), "kernel") as path:
+            (path / "kernel.so").write_bytes(os.urandom(1 << 20))
+        os.utime(path.with_suffix(".lock"), (age, age))
+        paths.append(path)
+    caches.prune(tmp_path, caches.KEPT, 5 << 19)
+    assert [path.exists() for path in paths] == [False, True, True]
 
 
 def test_a_killed_builds_lock_is_gone_at_the_next_verdict(tmp_path):

@@ -10,10 +10,11 @@ from pathlib import Path
 import torch
 from msgspec.structs import replace
 
+from apps.benchmarks.judge import usage
 from apps.benchmarks.judge.verdict import Job
 from kernelhub.runtime.toolchain import digest
 
-KEPT = 500
+KEPT, KEPT_BYTES = 500, 10 << 30
 
 
 @contextmanager
@@ -44,14 +45,18 @@ def opened(root: Path, job: Job, role: str) -> Iterator[Path]:
             if "lock" in files:  # torch would wait for ever for a build that was killed.
                 os.unlink(f"{parent}/lock")
         yield path
-    prune(root, KEPT)
+        with suppress(OSError):  # A full disk is the time to prune, not to fail.
+            os.pwrite(lock.fileno(), b"%-20d" % usage.stored({path}, KEPT_BYTES), 0)
+    prune(root, KEPT, KEPT_BYTES)
 
 
-def prune(root: Path, kept: int) -> None:
-    """Remove all but the most recently used. Opening a cache rewrites its lock file, which dates it."""
+def prune(root: Path, kept: int, room: int) -> None:
+    """Remove all but the most recently used. A cache's lock file holds its size, and so dates its last use."""
     with suppress(FileNotFoundError):  # Another arbiter is pruning too.
-        for path in sorted(root.glob("*.lock"), key=lambda path: -path.stat().st_mtime)[kept:]:
+        for number, path in enumerate(sorted(root.glob("*.lock"), key=lambda path: -path.stat().st_mtime)):
             with path.open() as lock, suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                shutil.rmtree(path.with_suffix(""), ignore_errors=True)
-                path.unlink()
+                room -= int(lock.read() or 0)
+                if number >= kept or room < 0:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    shutil.rmtree(path.with_suffix(""), ignore_errors=True)
+                    path.unlink()

@@ -19,7 +19,7 @@ def excess(group: int, folders: set[Path], log: Path, limits: Limits) -> str:
     if log.exists() and log.stat().st_size > limits.output:
         return f"printed more than {size(limits.output)}"
     memory = threads = 0
-    disk = _stored(folders, limits.disk)
+    disk = stored(folders, limits.disk)
     for pid in members:
         with contextlib.suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
             try:
@@ -47,7 +47,7 @@ def _members(group: int) -> Iterator[int]:
                 yield pid
 
 
-def _stored(folders: set[Path], enough: int) -> int:
+def stored(folders: set[Path], enough: int) -> int:
     total = 0
     for folder in folders:
         for parent, children, files in os.walk(folder):
