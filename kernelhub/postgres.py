@@ -10,7 +10,7 @@ import socket
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -42,6 +42,8 @@ def running(home: Path) -> Iterator[str]:
     """Yield the URL of the server under `home`, which runs for as long as any process is inside this block."""
     folder = home / "postgres"
     folder.mkdir(mode=0o700, exist_ok=True)
+    if folder.stat().st_uid != os.geteuid():
+        raise PostgresError(f"{folder} belongs to the user {folder.stat().st_uid}. Run the command as that user.")
     with open(folder / "users.lock", "w") as users:
         with _turn(folder):
             fcntl.flock(users, fcntl.LOCK_SH)
@@ -111,6 +113,8 @@ def _start(folder: Path) -> str:
     if not data.exists():
         _create(folder)
     url = urlsplit(address.read_text())
+    if _is_a_copy(data):
+        (data / "postmaster.pid").unlink()
     if not _is_up(data):
         # The port is kept where possible, so that processes which outlive a crash find the server again.
         port = _free_port(url.port or 0)
@@ -159,6 +163,15 @@ def _is_up(data: Path) -> bool:
     return _run(data, "pg_ctl", "status").returncode == 0
 
 
+def _is_a_copy(data: Path) -> bool:
+    """Whether the server that its lock file names works in another folder. Only the server's user may ask."""
+    with suppress(FileNotFoundError):
+        pid = (data / "postmaster.pid").read_text().partition("\n")[0]
+        found = _as_server(data, "stat", "--dereference", "--format=%d:%i", ".", f"/proc/{pid}/cwd")
+        return len(set(found.stdout.split())) == 2
+    return False
+
+
 def _check(data: Path, program: str, *args: str, stdin: int = subprocess.DEVNULL) -> None:
     done = _run(data, program, *args, stdin=stdin)
     if done.returncode:
@@ -170,9 +183,13 @@ def _check(data: Path, program: str, *args: str, stdin: int = subprocess.DEVNULL
 
 
 def _run(data: Path, program: str, *args: str, stdin: int = subprocess.DEVNULL) -> subprocess.CompletedProcess[str]:
+    return _as_server(data, binaries() / program, f"--pgdata={DATA}", *args, stdin=stdin)
+
+
+def _as_server(data: Path, *command: str | Path, stdin: int = subprocess.DEVNULL) -> subprocess.CompletedProcess[str]:
     owner = _server_user()
     return subprocess.run(
-        [binaries() / program, f"--pgdata={DATA}", *args],
+        command,
         cwd=data,
         env={"PATH": os.defpath},
         stdin=stdin,
