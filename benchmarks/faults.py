@@ -70,7 +70,9 @@ class Chaos:
             Command(home, *arguments, environment=environment, quiet=True)
         )
         self.home, self.port, self.chance = home, server.server_port, chance
-        self.hosts = [self.start("up", "--port", 0), self.start("worker")]
+        self.hosts = [self.start("up", "--port", 0)]
+        self.hosts[0].expect("running at")
+        self.hosts.append(self.start("worker"))
         self.kills: Counter[str] = Counter()
 
     def strike(self) -> bool:

@@ -1,10 +1,12 @@
 """The command line. Commands import what they need when they run, so that `--help` answers at once."""
 
+import sys
 from typing import Annotated
 
 import typer
 
 from kernelhub.commands import backup, doctor, draft, export, judge, memory, remote, search, serve, trajectories
+from kernelhub.paths import HomeError
 
 app = typer.Typer(
     help="Turn PyTorch modules into judged, faster kernels.",
@@ -46,4 +48,7 @@ app.add_typer(remote.app, name="remote")
 
 
 def main() -> None:
-    app()
+    try:
+        app()
+    except HomeError as error:
+        sys.exit(f"Error: {error}")

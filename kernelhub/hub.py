@@ -11,6 +11,7 @@ from kernelhub.commands.shared import BAD_INPUT, FAILED, fail
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 SETUP_LOCK = 0x4B48_0001
+ANOTHER = "If you meant another, set KERNELHUB_HOME or DATABASE_URL."
 OLDEST_PGVECTOR = [0, 8]
 # A host that loses power closes no connection, and the server would keep its locks for two hours. This makes it 25 s,
 # which is within a worker's lease.
@@ -28,13 +29,15 @@ def opened(*, prepared: bool = True) -> Iterator[None]:
     with ExitStack() as stack:
         # A start that is cut short would leave a server running that nothing stops.
         received: list[int] = []
-        for number in STOP_SIGNALS:
+        # Under nohup, a hang-up is no signal to stop.
+        stops = [n for n in STOP_SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
+        for number in stops:
             stack.callback(signal.signal, number, signal.signal(number, lambda caught, _: received.append(caught)))
         try:
             stack.enter_context(postgres.configured(paths.home()))
         except (OSError, postgres.PostgresError) as error:
             fail(f"cannot start the database: {error}", FAILED)
-        for number in STOP_SIGNALS:
+        for number in stops:
             signal.signal(number, _interrupt)
         stack.callback(_ignore_signals)
         if received:
@@ -55,6 +58,16 @@ def is_embedded() -> bool:
     return address.exists() and address.read_text() == os.environ["DATABASE_URL"]
 
 
+def name() -> str:
+    return f"the hub in {paths.home()}" if is_embedded() else "the hub at DATABASE_URL"
+
+
+def require_existing() -> None:
+    """For commands to which a new, empty hub is of no use."""
+    if not os.environ.get("DATABASE_URL") and not (paths.home() / "postgres" / "data").exists():
+        fail(f"there is no hub in {paths.home()}. {ANOTHER}", FAILED)
+
+
 def require_pgvector() -> None:
     from django.db import connection
 
@@ -68,17 +81,22 @@ def require_pgvector() -> None:
 def prepare_database() -> None:
     """Safe when several commands or hosts start at once."""
     from django.core.management import call_command
-    from django.db import connection
-    from django.db.migrations.executor import MigrationExecutor
 
     from apps.memory import library_loader
 
     with exclusively():
-        migrations = MigrationExecutor(connection)
-        refuse_later_release(migrations.loader.applied_migrations, "this database")
-        if migrations.migration_plan(migrations.loader.graph.leaf_nodes()):
+        if pending_migrations():
             call_command("migrate", verbosity=0, skip_checks=True)
         library_loader.load()
+
+
+def pending_migrations() -> int:
+    from django.db import connection
+    from django.db.migrations.executor import MigrationExecutor
+
+    migrations = MigrationExecutor(connection)
+    refuse_later_release(migrations.loader.applied_migrations, "this database")
+    return len(migrations.migration_plan(migrations.loader.graph.leaf_nodes()))
 
 
 def refuse_later_release(applied: Iterable[tuple[str, str]], subject: str) -> None:

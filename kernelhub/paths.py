@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent
@@ -10,10 +11,17 @@ ASSETS = PACKAGE / "assets" if (PACKAGE / "assets").is_dir() else PACKAGE.parent
 LEAST_FREE = 128 << 20
 
 
+class HomeError(Exception):
+    pass
+
+
 def home() -> Path:
     """The folder that holds all local state. Only its owner may enter a new one."""
     folder = Path(os.environ.get("KERNELHUB_HOME") or "~/.local/share/kernelhub").expanduser().resolve()
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not (os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)):
+        raise HomeError(f"{folder} is no folder that this user can make or write in. Set KERNELHUB_HOME to one.")
     return folder
 
 

@@ -1,19 +1,14 @@
 """Django settings, read from the environment. `manage.py` and `kernelhub` fill in DATABASE_URL when it is unset."""
 
-import os
+import logging
 import secrets
 from typing import Annotated, Any
-from urllib.parse import urlsplit
 
-import environ
 import msgspec
-from django.core.exceptions import ImproperlyConfigured
 
 from apps.accounts.settings import *  # noqa: F403
 from apps.accounts.settings import DOOR_APPS
-from kernelhub import paths
-
-env = environ.Env()
+from kernelhub import environment, paths
 
 HOME = paths.home()
 EXAMPLES_DIR = paths.ASSETS / "examples"
@@ -22,15 +17,12 @@ if not (HOME / "secret-key").exists():
     paths.write_private(HOME / "secret-key", secrets.token_urlsafe(48))
 SECRET_KEY = (HOME / "secret-key").read_text()
 
-DEBUG = env.bool("KERNELHUB_DEBUG", default=False)
+DEBUG = environment.text("KERNELHUB_DEBUG").lower() in ("1", "true", "on", "ok", "y", "yes")
 ALLOWED_HOSTS = ["127.0.0.1", "localhost"]
 
-PUBLIC_URL = env.str("KERNELHUB_URL", default="").strip().rstrip("/")
+PUBLIC_URL = environment.text("KERNELHUB_URL").rstrip("/")
 if PUBLIC_URL:
-    _public = urlsplit(PUBLIC_URL)
-    if _public.scheme not in ("http", "https") or not _public.hostname or _public.path:
-        raise ImproperlyConfigured("KERNELHUB_URL must be an address with no path, such as https://hub.example.org.")
-    ALLOWED_HOSTS.append(_public.hostname)
+    ALLOWED_HOSTS.append(environment.public_host(PUBLIC_URL))
     CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
 if PUBLIC_URL.startswith("https://"):
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
@@ -91,16 +83,13 @@ TEMPLATES = [
     },
 ]
 
-_DATABASE_URL = os.environ.get("DATABASE_URL") or "postgresql:///kernelhub"
-if not _DATABASE_URL.startswith(("postgres://", "postgresql://")):
-    raise ImproperlyConfigured("DATABASE_URL must name a PostgreSQL database: postgresql://USER:PASSWORD@HOST/NAME")
-_DATABASE = env.db_url_config(_DATABASE_URL)
+_DATABASE = environment.database(environment.text("DATABASE_URL") or "postgresql:///kernelhub")
 # A server that has vanished is noticed in seconds, and not after TCP's minutes or hours.
 _PATIENCE = {"connect_timeout": 20, "keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 25_000}
 DATABASES = {
     "default": {
         **_DATABASE,
-        "OPTIONS": _PATIENCE | _DATABASE.get("OPTIONS", {}),
+        "OPTIONS": {"application_name": "kernelhub"} | _PATIENCE | _DATABASE.get("OPTIONS", {}),
         "CONN_MAX_AGE": 600,
         "CONN_HEALTH_CHECKS": True,
     }
@@ -135,21 +124,20 @@ Q_CLUSTER = {
 }
 
 # The key itself is read only where a call is made, so that no debug page or settings dump can hold it.
-_HAS_LLM = any(env.str(name, default="").strip() for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL"))
-LLM_MODEL = (env.str("KERNELHUB_MODEL", default="").strip() or "gpt-5") if _HAS_LLM else ""
-
-
-def _json_setting(name: str, kind: Any, default: Any, example: str) -> Any:
-    try:
-        return msgspec.json.decode(os.fsencode(text), type=kind) if (text := os.environ.get(name)) else default
-    except msgspec.DecodeError as error:
-        raise ImproperlyConfigured(f"{name} should be like {example}. {error}") from error
-
-
-LLM_OPTIONS = _json_setting("KERNELHUB_LLM_OPTIONS", dict[str, Any], {}, '{"max_tokens": 8192}')
+_HAS_LLM = any(map(environment.text, ("OPENAI_API_KEY", "OPENAI_BASE_URL")))
+LLM_MODEL = (environment.text("KERNELHUB_MODEL") or "gpt-5") if _HAS_LLM else ""
+LLM_OPTIONS = environment.json("KERNELHUB_LLM_OPTIONS", dict[str, Any], {}, '{"max_tokens": 8192}')
 _Dollars = Annotated[float, msgspec.Meta(ge=0, le=10_000)]
-LLM_PRICE = _json_setting("KERNELHUB_LLM_PRICE", tuple[_Dollars, _Dollars], None, "[1.25, 10]")
-LLM_TIMEOUT = _json_setting("KERNELHUB_LLM_TIMEOUT", Annotated[float, msgspec.Meta(gt=0, le=2400)], 900, "900")
+LLM_PRICE = environment.json("KERNELHUB_LLM_PRICE", tuple[_Dollars, _Dollars], None, "[1.25, 10]")
+LLM_TIMEOUT = environment.json("KERNELHUB_LLM_TIMEOUT", Annotated[float, msgspec.Meta(gt=0, le=2400)], 900, "900")
+
+
+def _name_our_setting(record: logging.LogRecord) -> bool:
+    """Django would advise ALLOWED_HOSTS, under a traceback."""
+    cause = record.getMessage().partition(" You may need")[0]
+    record.msg, record.args, record.exc_info = "%s The hub's name comes from KERNELHUB_URL.", (cause,), None
+    return True
+
 
 LOGGING = {
     "version": 1,
@@ -157,7 +145,10 @@ LOGGING = {
     "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(message)s", "datefmt": "%Y-%m-%dT%H:%M:%SZ"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
-    "loggers": {"django": {"handlers": [], "level": "ERROR"}},
+    "loggers": {
+        "django": {"handlers": [], "level": "ERROR"},
+        "django.security.DisallowedHost": {"filters": [_name_our_setting]},
+    },
 }
 
 USE_I18N = False

@@ -1,10 +1,10 @@
 """The settings of sign-in and of the REST API. `kernelhub.settings` takes them all in."""
 
-import environ
+from typing import Annotated
 
-from kernelhub import paths
+import msgspec
 
-_env = environ.Env()
+from kernelhub import environment, paths
 
 DOOR_APPS = ["allauth", "allauth.account", "django_filters", "drf_spectacular", "knox", "rest_framework"]
 
@@ -24,7 +24,7 @@ ACCOUNT_ADAPTER = "apps.accounts.adapter.AccountAdapter"
 ACCOUNT_EMAIL_VERIFICATION = "none"
 ACCOUNT_LOGOUT_REDIRECT_URL = LOGIN_URL
 ACCOUNT_SESSION_REMEMBER = True
-ALLAUTH_TRUSTED_PROXY_COUNT = _env.int("KERNELHUB_PROXIES", default=0)
+ALLAUTH_TRUSTED_PROXY_COUNT = environment.json("KERNELHUB_PROXIES", Annotated[int, msgspec.Meta(ge=0)], 0, "1")
 # Failed sign-ins are counted here, where all web processes of a host see them.
 CACHES = {
     "default": {
@@ -34,8 +34,8 @@ CACHES = {
     }
 }
 
-OIDC_ISSUER = _env.str("KERNELHUB_OIDC_ISSUER", default="").rstrip("/")
-OIDC_DOMAINS = [domain.strip().lower() for domain in _env.list("KERNELHUB_OIDC_DOMAINS", default=[])]
+OIDC_ISSUER = environment.text("KERNELHUB_OIDC_ISSUER").rstrip("/")
+OIDC_DOMAINS = environment.text("KERNELHUB_OIDC_DOMAINS").lower().replace(",", " ").split()
 if OIDC_ISSUER:
     DOOR_APPS += ["allauth.socialaccount", "allauth.socialaccount.providers.openid_connect"]
     ACCOUNT_UNIQUE_EMAIL = False  # An address never identifies an account here.
@@ -43,8 +43,8 @@ if OIDC_ISSUER:
     _provider = {
         "provider_id": "sso",
         "name": "single sign-on",
-        "client_id": _env.str("KERNELHUB_OIDC_CLIENT_ID"),
-        "secret": _env.str("KERNELHUB_OIDC_CLIENT_SECRET"),
+        "client_id": environment.text("KERNELHUB_OIDC_CLIENT_ID", required=True),
+        "secret": environment.text("KERNELHUB_OIDC_CLIENT_SECRET"),
         "settings": {"server_url": OIDC_ISSUER, "oauth_pkce_enabled": True},
     }
     SOCIALACCOUNT_PROVIDERS = {"openid_connect": {"APPS": [_provider]}}

@@ -1,5 +1,7 @@
 """Stores what a piece of work found, in the run and in memory. The caller has the run locked, and saves it."""
 
+import logging
+
 from django.db.models import Q
 
 from apps.benchmarks.judge.verdict import Outcome, Verdict
@@ -11,6 +13,8 @@ from apps.memory.terms import Memory
 from apps.optimizer import llm
 from apps.optimizer.calls import Call
 from apps.optimizer.models import Kind, Phase, Run, Status, Step, StepStatus, Writer
+
+log = logging.getLogger(__name__)
 
 
 def store_baseline(run: Run, verdict: Verdict) -> None:
@@ -47,6 +51,7 @@ def store_reply(run: Run, step: Step, completion: llm.Completion) -> None:
 
 
 def store_silence(run: Run, step: Step, error: llm.ProviderError) -> None:
+    log.warning("%s: the LLM gave no reply to step %s: %r", run, step.number, str(error))
     step.error = str(error)
     step.save()
     step.finish(StepStatus.UNANSWERED)

@@ -88,14 +88,17 @@ def _build(judge: Judge, device: DeviceInfo, build: str, remedy: str, *, extensi
 def _services() -> Iterator[Finding]:
     from kernelhub import hub
 
-    with hub.opened():
+    with hub.opened(prepared=False):  # Trying a new release on one host must not upgrade the others' database.
         from django.conf import settings
         from django.db import connection
 
         from apps.optimizer import llm
         from apps.optimizer.reports import printable
 
+        hub.require_pgvector()
         place = "embedded" if hub.is_embedded() else "at DATABASE_URL"
+        if pending := hub.pending_migrations():
+            place += f"; the next start applies {pending} migration{'s' * (pending > 1)}"
         yield Finding("database", f"PostgreSQL {connection.connection.info.server_version // 10_000}, {place}")
         if not settings.LLM_MODEL:
             yield Finding("LLM", "none is configured, so runs use recipes alone; OPENAI_API_KEY turns one on")

@@ -59,11 +59,14 @@ def worker(
     only: OnlyOption = None,
 ) -> None:
     """Serve this host's devices to the hub at DATABASE_URL."""
+    from kernelhub import hub
+
+    hub.require_existing()
     with _workers(slots, devices, only) as host:
         host.tend()
         if not host.workers:
             shared.fail("with no devices and no LLM there is nothing to serve. Set OPENAI_API_KEY.")
-        typer.echo("The workers are running (Ctrl-C stops them)")
+        typer.echo(f"The workers are running for {hub.name()} (Ctrl-C stops them)")
         _tend(host)
 
 

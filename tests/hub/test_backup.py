@@ -82,9 +82,13 @@ def test_a_backup_restores_identically_and_overwrites_nothing_unasked(upgraded, 
     with postgres.running(new) as target:
         whole, refused = file.read_bytes(), run(new, "backup", file)
         assert (refused.returncode, "is empty" in refused.stderr, file.read_bytes()) == (1, True, whole)
+        assert rows(target) == {}
+        assert run(new, "memory", "export", tmp_path / "memory").returncode == 0  # Makes the tables.
         execute(target, "CREATE TABLE ledger (id int)")
         refused = run(new, "restore", file)
         assert (refused.returncode, "ledger" in refused.stderr) == (1, True)
+        with psycopg.connect(target, application_name="kernelhub"):
+            assert "Stop them first" in run(new, "restore", file, "--force").stderr
         execute(target, "DROP TABLE ledger")
         assert run(new, "restore", file).returncode == 0
         assert content(target) == content(source)
@@ -106,9 +110,29 @@ def test_a_backup_restores_identically_and_overwrites_nothing_unasked(upgraded, 
         assert content(target) == content(source)
 
 
-def test_a_backup_takes_the_place_of_no_pipe(tmp_path):
+def test_a_backup_takes_the_place_of_nothing_but_a_backup(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
-    assert (run(tmp_path, "backup", pipe).returncode, pipe.is_fifo()) == (2, True)
+    (notes := tmp_path / "notes").write_text("Precious")
+    assert [run(tmp_path, "backup", file).returncode for file in (pipe, notes)] == [2, 2]
+    assert (pipe.is_fifo(), notes.read_text()) == (True, "Precious")
+
+
+@pytest.mark.parametrize("command", [["backup", "new.dump"], ["worker"]])
+def test_a_command_that_has_lost_the_hubs_variables_makes_no_new_hub(tmp_path, command):
+    done = run(tmp_path, *command)
+    assert (done.returncode, "there is no hub" in done.stderr, list(tmp_path.iterdir())) == (1, True, [])
+
+
+def test_a_backup_moves_between_schemas(tmp_path):
+    with postgres.running(tmp_path) as plain:
+        own, file = another_database(plain, "own"), tmp_path / "own.dump"
+        execute(own, "CREATE SCHEMA kernelhub; CREATE SCHEMA extras; CREATE EXTENSION vector SCHEMA extras")
+        execute(own, "ALTER DATABASE own SET search_path = kernelhub, extras")
+        assert run(tmp_path, "restore", RELEASES[-1], environment={"DATABASE_URL": own}).returncode == 0
+        execute(own, "UPDATE kernelhub.benchmarks_task SET name = 'kernelhub.public.vector'")
+        assert run(tmp_path, "backup", file, environment={"DATABASE_URL": own}).returncode == 0
+        assert run(tmp_path, "restore", file).returncode == 0
+        assert {row["name"] for row in rows(plain)["benchmarks_task"]} == {"kernelhub.public.vector"}
 
 
 def links(client, start):

@@ -10,6 +10,7 @@ def test_the_doctor_names_what_fails_with_its_remedy_and_goes_on(tmp_path):
         "FAIL cpu: the quick build",
         "Install a C++ compiler",
         "ok   database",
+        "the next start applies",
         "FAIL LLM",
         "Incorrect API key",
     ):

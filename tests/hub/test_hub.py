@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from apps.benchmarks.judge.client import NICENESS
 from apps.benchmarks.models import Task
 from apps.optimizer.models import Run, Status, Worker
 from apps.optimizer.models.queue import LEASE
+from kernelhub import environment
 from kernelhub import hub as opening
 from kernelhub.supervisor import is_alive
 from tests.hub import cast
@@ -72,8 +74,8 @@ def test_a_hub_serves_outlasts_kills_and_stops_without_a_trace(tmp_path):
 @pytest.mark.django_db(transaction=True)
 def test_a_worker_needs_only_the_databases_address_and_dies_whole(tmp_path, settings):
     address = urlsplit(os.environ["DATABASE_URL"])
-    environment = {"DATABASE_URL": address._replace(path=connection.settings_dict["NAME"]).geturl()}
-    with Command(tmp_path, "worker", environment=environment) as command:
+    variables = {"DATABASE_URL": address._replace(path=connection.settings_dict["NAME"]).geturl()}
+    with Command(tmp_path, "worker", environment=variables) as command:
         command.expect("The workers are running")
         revision = Task.objects.create(name="Sum").revise(cast.TASK)
         preflight = Run.objects.preflight(revision, Worker.objects.get(local_id="cpu").device)
@@ -100,6 +102,37 @@ def test_a_database_that_is_down_is_reported_without_its_password(tmp_path):
     assert done.returncode == 1
     assert done.stderr.startswith("Error: the database failed")
     assert "hunter2" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *(("DATABASE_URL", f"postgresql://hub:hunter{sign}2@localhost/hub") for sign in "/?#"),
+        ("DATABASE_URL", "postgresql://hub:hunter@localhost"),
+        ("KERNELHUB_URL", "https://[x"),
+        ("KERNELHUB_PROXIES", "yes"),
+        ("KERNELHUB_HOME", "/dev/null"),
+    ],
+)
+def test_a_bad_setting_is_named_and_not_quoted(tmp_path, name, value):
+    done = run(tmp_path, "worker", environment={"DATABASE_URL": os.environ["DATABASE_URL"], name: value})
+    assert re.fullmatch(f"Error: .*{name}.*\n", done.stderr)
+    assert "hunter" not in done.stderr
+
+
+def test_a_secret_may_begin_with_a_dollar(monkeypatch):
+    monkeypatch.setenv("SECRET", "$HOME")
+    assert environment.text("SECRET") == "$HOME"
+
+
+def test_a_wrong_host_is_logged_with_the_setting_that_mends_it(client, caplog):
+    assert client.get("/login/", headers={"Host": "other.example.org"}).status_code == 400
+    assert ("KERNELHUB_URL" in caplog.text, "ALLOWED_HOSTS" in caplog.text) == (True, False)
+
+
+def test_under_nohup_a_hang_up_stops_nothing():
+    script = "from kernelhub import hub; import os\nwith hub.opened(prepared=False): os.kill(os.getpid(), 1)"
+    assert subprocess.run(["nohup", sys.executable, "-c", script], capture_output=True).returncode == 0
 
 
 def test_both_ends_of_a_connection_give_up_on_a_silent_peer_within_a_lease(db):
