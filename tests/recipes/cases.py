@@ -41,6 +41,9 @@ ANYWHERE = {
     "bfloat16 norm": Case(
         task("F.layer_norm(x + y, (264,))", *["torch.randn(5, 264).bfloat16()"] * 2), [ROWS], 1, tolerance=4e-3
     ),
+    "bfloat16 norm with no epsilon given": Case(
+        task("F.rms_norm(x, (40,))", "torch.randn(5, 40).bfloat16() / 50"), [ROWS], 1, tolerance=4e-3
+    ),
     "residual and its norm": Case(
         task("x = x + y; self.n(x), x", (7, 1031), (7, 1031), n="nn.RMSNorm(1031, 1e-6)"), [ROWS], 1
     ),
@@ -95,6 +98,15 @@ ANYWHERE = {
             (9, 13),
             "torch.arange(9)",
             (9, 13),
+        ),
+        [ROWS],
+    ),
+    "losses of pixels": Case(
+        task(
+            "F.cross_entropy(x, y, label_smoothing=0.2, ignore_index=1), F.binary_cross_entropy_with_logits(x, z, z)",
+            (2, 5, 3, 7),
+            "torch.randint(5, (2, 3, 7))",
+            "torch.rand(2, 5, 3, 7)",
         ),
         [ROWS],
     ),
@@ -159,6 +171,25 @@ ANYWHERE = {
             *[(2, 7, 8)] * 3,
         ),
         ["call_fused_attention"],
+    ),
+    "attention by einsum, with a mask that hides a whole row": Case(
+        task(
+            "s = torch.einsum('bqhd,bkhd->bhqk', x, y).masked_fill(z, -torch.inf); "
+            "torch.einsum('bhqk,bkhd->bqhd', s.softmax(-1), y)",
+            (2, 5, 3, 8),
+            (2, 7, 3, 8),
+            "torch.ones(5, 7).triu() > 0",
+        ),
+        ["call_fused_attention"],
+    ),
+    "attention with a widened softmax and an added mask": Case(
+        task(
+            "F.softmax(x @ y.mT / 4 + z, -1, dtype=torch.float32).to(x.dtype) @ y",
+            *["torch.randn(2, 3, 9, 16).bfloat16().clamp(-1, 1)"] * 2,
+            "torch.randn(2, 1, 1, 9).bfloat16()",
+        ),
+        ["call_fused_attention"],
+        tolerance=2e-2,
     ),
     "attention with shared heads": Case(
         task(

@@ -1,6 +1,7 @@
 """Finds softmax(scale · Q Kᵀ + mask) V, and calls PyTorch's fused attention for it."""
 
 import math
+import re
 
 import torch
 
@@ -9,7 +10,7 @@ from apps.memory.recipes.lowering import is_float
 from apps.memory.recipes.primitives import base, permute, reshape
 
 STAGE = Stage.ALGEBRA
-PRODUCTS = ("matmul", "bmm")
+PRODUCTS = ("matmul", "bmm", "einsum")
 
 
 def apply(program: Program) -> Program:
@@ -17,41 +18,91 @@ def apply(program: Program) -> Program:
 
 
 def attention(program: Program, node: Node) -> Node | None:
-    weights, value = node.inputs
+    if not (second := factors(node)):
+        return None
+    weights, value, arrangement = second
+    weights = uncast(program, weights)
     if weights.op != "softmax" or weights["dim"] % weights.rank != weights.rank - 1 or not program.private(weights):
         return None
-    scores, mask, scale = weights.source, None, 1.0
-    # A mask from the inputs could hide a whole row, for which softmax gives NaN and the fused operator 0.
-    if (
-        scores.op == "masked_fill"
-        and scores["value"] == -math.inf
-        and scores["mask"].constant
-        and program.private(scores)
-    ):
-        scores, mask = scores.source, scores["mask"]
+    scores, mask = unmasked(program, uncast(program, weights.source))
+    scale = 1.0
     while scores.op in ("mul", "div") and isinstance(scores["other"], float | int) and program.private(scores):
         if scores.args.get("rounding_mode") or scores["other"] <= 0:
             return None
-        scores, scale = scores.source, scale * scores["other"] ** (1 if scores.op == "mul" else -1)
-    if scores.op not in PRODUCTS or not program.private(scores) or node.rank not in (3, 4):
+        scores, scale = uncast(program, scores.source), scale * scores["other"] ** (1 if scores.op == "mul" else -1)
+    if scores.op not in PRODUCTS or not program.private(scores) or not (first := factors(scores)):
         return None
-    query, key = scores.inputs
-    if {(x.shape[:-2], x.dtype) for x in (query, key, value)} != {(node.shape[:-2], node.dtype)}:
+    query, key, order = first
+    batch = weights.shape[:-2]
+    if order != sorted(order) or len(batch) not in (1, 2) or scores.shape != weights.shape:
+        return None
+    if {(x.shape[:-2], x.dtype) for x in (query, key, value)} != {(batch, node.dtype)}:
+        return None
+    if mask and mask.dtype not in (torch.bool, node.dtype):
         return None
     key = permute(key, [*range(key.rank - 2), key.rank - 1, key.rank - 2])
-    causal = bool(mask) and is_causal(mask, scores.shape[-2:])
+    fused = fuse(query, key, value, mask, scale)
+    if any(base(output).op in PRODUCTS for output in program.outputs):  # Its result may have tokens before heads.
+        fused = foreign(torch.ops.aten.contiguous.default, blank(fused.shape, node.dtype), fused)
+    return permute(reshape(fused, [*weights.shape[:-1], value.shape[-1]]), arrangement)
+
+
+def fuse(query: Node, key: Node, value: Node, mask: Node | None, scale: float) -> Node:
+    dtype, hidden = query.dtype, None
+    is_fixed = bool(mask) and mask.dtype == torch.bool and mask.constant
+    causal = is_fixed and is_causal(mask, (query.shape[-2], key.shape[-2]))
     if mask and not causal:
-        mask = aten.masked_fill(aten.zeros_like(mask, dtype=node.dtype), mask, -math.inf)
         mask = reshape(mask, [*[1] * (4 - mask.rank), *mask.shape])
+        if mask.dtype == torch.bool:
+            mask = aten.masked_fill(aten.zeros_like(mask, dtype=dtype), mask, -math.inf)
+        if not is_fixed:
+            # For a row that is hidden whole, softmax gives NaN and the fused operator 0. Its scaling must not overflow.
+            hidden, mask = aten.amax(mask, [3], True) * 0, aten.clamp_min(mask, torch.finfo(dtype).min / 4)
     # Only the 16-bit kernels read a shared head without a copy of it.
-    grouped = node.dtype != torch.float32 and (causal or not mask) and repeats(key) == repeats(value) > 1
+    grouped = dtype != torch.float32 and (causal or not mask) and repeats(key) == repeats(value) > 1
+    meta = blank([1, *query.shape[:-1], value.shape[-1]][-4:], dtype)
     key, value = (key.source, value.source) if grouped else (key, value)
     operands = [reshape(x, [1, *x.shape][-4:]) for x in (query, key, value)]
-    overload, meta = torch.ops.aten.scaled_dot_product_attention.default, blank([1, *node.shape][-4:], node.dtype)
+    overload = torch.ops.aten.scaled_dot_product_attention.default
     fused = foreign(overload, meta, *operands, None if causal else mask, 0.0, causal, scale=scale, enable_gqa=grouped)
-    if any(base(output).op in PRODUCTS for output in program.outputs):  # Its result may have tokens before heads.
-        fused = foreign(torch.ops.aten.contiguous.default, meta, fused)
-    return reshape(fused, node.shape)
+    return fused + hidden if hidden else fused
+
+
+def factors(node: Node) -> tuple[Node, Node, list[int]] | None:
+    """A product's operands as batches of matrices, and the permutation that makes its result of theirs."""
+    if node.op != "einsum":
+        left, right = node.source, node.args.get("other", node.args.get("mat2"))
+        return left, right, list(range(node.rank))
+    if not (found := re.fullmatch(r"(\w+),(\w+)->(\w+)", node["equation"].replace(" ", ""))):
+        return None
+    terms = first, second, result = found.groups()
+    batch = [letter for letter in result if letter in first and letter in second]
+    pairs = [(first, result), (first, second), (second, result)]
+    shared = [set(one) & set(other) - set(batch) for one, other in pairs]
+    if any(len(letters) != 1 for letters in shared) or any(len(term) != len(batch) + 2 for term in terms):
+        return None
+    (row,), (inner,), (column,) = shared
+    left = permute(node["tensors"][0], [*map(first.index, [*batch, row, inner])])
+    right = permute(node["tensors"][1], [*map(second.index, [*batch, inner, column])])
+    arrangement = [*map([*batch, row, column].index, result)]
+    return (left, right, arrangement) if left.shape[-1] == right.shape[-2] else None
+
+
+def uncast(program: Program, x: Node) -> Node:
+    """Models widen their scores for the softmax, which the fused operator does too."""
+    is_cast = x.op == "_to_copy" and is_float(x) and is_float(x.source) and program.private(x)
+    return x.source if is_cast and torch.float32 in (x.dtype, x.source.dtype) else x
+
+
+def unmasked(program: Program, scores: Node) -> tuple[Node, Node | None]:
+    """The scores and their mask, which is true where they are hidden or else is added to them."""
+    mask = None
+    if scores.op == "masked_fill" and scores["value"] == -math.inf:
+        mask = scores["mask"]
+    elif scores.op == "add" and scores["alpha"] == 1 and isinstance(scores["other"], Node):
+        mask = scores["other"] if scores["other"].dtype == scores.source.dtype else None
+    fits = mask and program.private(scores) and mask.shape[-1:] == scores.shape[-1:]
+    return (scores.source, mask) if fits else (scores, None)
 
 
 def repeats(x: Node) -> int:

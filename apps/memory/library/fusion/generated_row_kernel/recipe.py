@@ -81,9 +81,7 @@ def instance_norm(program: Program, node: Node, x: Node) -> Node | None:
     return affine(standardized(program, node, x, 2), node, by_channel=True) if node["use_input_stats"] else None
 
 
-def rms_norm(program: Program, node: Node, x: Node) -> Node | None:
-    if node["eps"] is None and node.dtype != torch.float32:
-        return None
+def rms_norm(program: Program, node: Node, x: Node) -> Node:
     eps = torch.finfo(torch.float32).eps if node["eps"] is None else node["eps"]
     power = mean(program, aten.square(x), range(x.rank - len(node["normalized_shape"]), x.rank))
     return affine(x * aten.rsqrt(power + eps), node)
@@ -104,7 +102,7 @@ def softmax(node: Node, peak: Node, shifted: Node, terms: Node, denominator: Nod
 
 def cross_entropy(program: Program, node: Node, exponentials) -> Node | None:
     logits, target = node.source, node["target"]
-    if logits.rank != 2 or target.dtype != torch.int64 or node["weight"] or node["label_smoothing"]:
+    if logits.rank < 2 or target.dtype != torch.int64 or node["weight"]:
         return None
     if logits.dtype not in (torch.float32, torch.bfloat16, torch.float16) or not logits.numel:
         return None
@@ -112,12 +110,23 @@ def cross_entropy(program: Program, node: Node, exponentials) -> Node | None:
     ignored = aten.eq(column, node["ignore_index"])
     uncast = logits.source if logits.op == "_to_copy" else logits  # Else all of the cast would be stored.
     picked = cast(aten.gather(uncast, 1, aten.masked_fill(column, ignored, 0)), logits.dtype)
-    peak, _, _, denominator = exponentials(logits, (1,))
-    losses = aten.masked_fill(aten.log(denominator) + (peak - picked), ignored, 0.0)
+    peak, shifted, _, denominator = exponentials(logits, (1,))
+    gap = peak - picked
+    if smoothing := node["label_smoothing"]:
+        gap = gap * (1 - smoothing) - mean(program, shifted, [1]) * smoothing
+    losses = aten.masked_fill(aten.log(denominator) + gap, ignored, 0.0)
     if node["reduction"] == NO_REDUCTION:
         return losses
-    loss = total(program, "sum", losses, [0])
-    return loss / total(program, "sum", wide(aten.logical_not(ignored)), [0]) if node["reduction"] == MEAN else loss
+    dims = [0, *range(2, logits.rank)]
+    loss = total(program, "sum", losses, dims)
+    return loss / total(program, "sum", wide(aten.logical_not(ignored)), dims) if node["reduction"] == MEAN else loss
+
+
+def binary_cross_entropy_with_logits(program: Program, node: Node, x: Node) -> Node | None:
+    if node["pos_weight"]:
+        return None
+    losses = aten.clamp_min(x, 0.0) - x * wide(node["target"]) + aten.log1p(aten.exp(aten.neg(aten.abs(x))))
+    return reduced_loss(program, node, losses * wide(node["weight"]) if node["weight"] else losses)
 
 
 def pointwise_loss(program: Program, node: Node, x: Node) -> Node | None:
@@ -176,4 +185,5 @@ RULES = {
     **dict.fromkeys(["mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "kl_div"], pointwise_loss),
     **{rule.__name__: rule for rule in (layer_norm, group_norm, instance_norm, rms_norm)},
     **{rule.__name__: rule for rule in (pairwise_distance, triplet_margin_loss, cosine_similarity)},
+    "binary_cross_entropy_with_logits": binary_cross_entropy_with_logits,
 }
