@@ -28,6 +28,7 @@ class Bench:
     out: Path | None
     reports: dict[Path, RunReport] = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)
+    unanswered: list[str] = field(default_factory=list)
 
     def run(self, files: list[Path]) -> BenchReport:
         waiting, sources_of = deque(files), dict[int, list[Path]]()
@@ -67,7 +68,7 @@ class Bench:
         run = revision.runs.filter(device=crew.device, author=None, idempotency_key=key).first()
         if run and run in crew.runs:
             return run
-        if run is None or self.fresh:
+        if run is None or self.fresh or (run.status == Status.FINISHED and run.lost_its_writer):
             return crew.start(revision, idempotency_key=key)
         run.cancel()  # A bench that was killed leaves its runs active, in a lane that nothing serves.
         if run.status != Status.FINISHED:
@@ -81,6 +82,8 @@ class Bench:
             self.refused[storable(str(file))] = report.error
         else:
             self.reports[file] = report
+        if run.lost_its_writer:
+            self.unanswered.append(report.task)
         done = len(self.reports) + len(self.refused)
         typer.echo(printable(f"({done}/{total}) {report.task}. {report.summary()} {report.error}".strip()), err=True)
         if self.out:

@@ -137,15 +137,14 @@ class Crew:
             return
         prompt, reply = (folder / f"run{run.pk}-{step.label}.{kind}.md" for kind in ("prompt", "reply"))
         if prompt not in self.shown[run.pk]:
-            if prompt.exists() and prompt.read_bytes() != step.prompt.encode():
-                shared.fail(f"{prompt} belongs to another hub's run. Give --agent an empty folder.")
-            prompt.write_bytes(step.prompt.encode())
+            _put(prompt, step.prompt.encode())
             self._say_once(run, prompt, f"The prompt is in {prompt}. Waiting for {reply}")
-        if reply.exists() and reply.stat().st_size and abs(time.time() - reply.stat().st_mtime) > SETTLED_SECONDS:
-            try:
-                run.answer(step.number, reply.read_text(encoding="utf-8-sig"))
-            except (UnicodeError, RunError) as error:
-                self._say_once(run, reply, f"Cannot use {reply}: {error}")
+        try:
+            is_settled = reply.exists() and abs(time.time() - reply.stat().st_mtime) > SETTLED_SECONDS
+            if is_settled and (text := reply.read_text(encoding="utf-8-sig")).strip():
+                run.answer(step.number, text)
+        except (OSError, UnicodeError, RunError) as error:
+            self._say_once(run, reply, f"Cannot use {reply}: {error}")
 
     def _say_once(self, run: Run, key: object, line: str) -> None:
         if key not in self.shown[run.pk]:
@@ -206,6 +205,15 @@ def store(path: Path, source: str, precision: Precision, mode: Mode, gradients: 
     with hub.exclusively():
         task = Task.objects.filter(author=None, team=None, **names).last() or Task.objects.create(**names)
         return task.revisions.filter(**content).first() or task.revise(**content)  # type: ignore[arg-type]
+
+
+def _put(prompt: Path, text: bytes) -> None:
+    try:
+        if prompt.exists() and prompt.read_bytes() != text:
+            shared.fail(f"{prompt} belongs to another hub's run. Give --agent an empty folder.")
+        prompt.write_bytes(text)
+    except OSError as error:
+        shared.fail(f"cannot write {prompt}: {error.strerror}", shared.FAILED)
 
 
 def _say(run: Run, text: str) -> None:

@@ -24,7 +24,7 @@ class Call:
     def settle(self) -> None:
         """Belongs in the transaction that stores the reply."""
         if self.charge:
-            self.charge.settle(self.charge.dollars if isinstance(self.error, llm.TimedOut) else self.completion.cost)
+            self.charge.settle(self.completion.cost)
 
 
 def make(
@@ -38,15 +38,17 @@ def make(
 ) -> Call | None:
     """None, after a pause, if the team's other requests have to end first. `budgeted` is for a budget of its own."""
     call, has_budget = Call(prompt), bool(payer and payer.monthly_budget is not None)
+    highest = Decimal(0)
     try:
         provider = LanguageModel.objects.provider(model)
         if (budgeted or has_budget) and not provider.price:
             raise llm.Refused("A budget in dollars applies, but the model's worker has no KERNELHUB_LLM_PRICE.")
         if has_budget and any(provider.price or ()):
             provider = provider.limited()
+        if budgeted or has_budget:
+            highest = provider.highest_cost(prompt)
         if payer:
             life = timedelta(seconds=2 * (llm.RETRIES + 1) * provider.timeout)
-            highest = provider.highest_cost(prompt) if has_budget else Decimal(0)
             call.charge = Charge.objects.reserve(payer, str(holder), highest, life)
             if not call.charge:
                 time.sleep(WAIT_SECONDS)
@@ -54,6 +56,8 @@ def make(
         _send(call, provider, shorter)
     except OverBudget as error:
         call.error = llm.Refused(str(error))
+    except llm.TimedOut as error:
+        call.error, call.completion = error, llm.Completion("", cost=highest)
     except llm.ProviderError as error:
         call.error = error
     return call

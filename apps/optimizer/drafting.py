@@ -1,5 +1,6 @@
 """A task from a description. Only a person can tell whether a draft means what they meant, so it starts no run."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 
@@ -60,7 +61,7 @@ def _store_reply(draft: Draft, call: calls.Call) -> None:
         return fail(draft, str(error))
     if call.error:
         return fail(draft, str(call.error))
-    draft.source = next((block for block in blocks if "class Model" in block), blocks[0])
+    draft.source = next((block for block in blocks if re.search(r"class Model\b", block)), blocks[0])
     draft.status = DraftStatus.CHECKING
 
 

@@ -91,8 +91,12 @@ class Completion(Struct, frozen=True):
     dropped: tuple[str, ...] = ()  # The options that the server refused.
 
 
+class _Part(Struct):
+    text: str = ""
+
+
 class _Message(Struct):
-    content: str | None = None
+    content: str | list[_Part] | None = None
     refusal: str | None = None
     reasoning_content: str | None = None  # DeepSeek, llama.cpp
     reasoning: str | None = None  # vLLM, Ollama
@@ -142,7 +146,8 @@ def complete(provider: Provider, prompt: str) -> Completion:
         message = f"The model's server answered with something other than a reply: {body}"
         raise ProviderError(_shown(message, provider)) from error
     said, usage = choice.message, response.usage or _Usage()
-    text, reasoning = said.content or said.refusal or "", said.reasoning_content or said.reasoning or ""
+    content = "".join(part.text for part in said.content) if isinstance(said.content, list) else said.content
+    text, reasoning = content or said.refusal or "", said.reasoning_content or said.reasoning or ""
     tokens = _count(usage.prompt_tokens, prompt), _count(usage.completion_tokens, reasoning + text)
     return Completion(
         _clean(text, provider),

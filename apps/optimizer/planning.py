@@ -76,9 +76,12 @@ def _plan_writing(run: Run) -> bool:
     last = asked[-1] if asked else None
     if last and _plan_variant(run, last):
         return True
+    if [step.status for step in asked[-UNANSWERED_IN_A_ROW:]] == [StepStatus.UNANSWERED] * UNANSWERED_IN_A_ROW:
+        run.note(f"The LLM failed {UNANSWERED_IN_A_ROW} times in a row. {asked[-1].error}")
+        return False
     if len(asked) >= run.max_steps or _out_of_time(run):
         return False
-    if reason := _reason_to_stop(run, history, asked):
+    if reason := _reason_to_stop(run, history):
         run.note(reason)
         return False
     if last and _needs_repair(last):
@@ -147,11 +150,9 @@ def _plan_sweep(run: Run) -> bool:
     return False
 
 
-def _reason_to_stop(run: Run, history: list[Step], written: list[Step]) -> str:
+def _reason_to_stop(run: Run, history: list[Step]) -> str:
     if run.spent_budget:
         return f"The budget of {run.spent_budget} is spent."
-    if [step.status for step in written[-UNANSWERED_IN_A_ROW:]] == [StepStatus.UNANSWERED] * UNANSWERED_IN_A_ROW:
-        return f"The LLM failed {UNANSWERED_IN_A_ROW} times in a row. {written[-1].error}"
     best = run.steps.winning().values_list("number", flat=True).first()
     return _limit_reached(run, history[best - 1] if best else None)
 

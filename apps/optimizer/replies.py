@@ -8,17 +8,19 @@ from apps.benchmarks.judge.source import MAX_SOURCE_BYTES, SourceError, check_ke
 
 _STRATEGY = re.compile(r"^[#*_ \t]*strategy[*_ \t]*:[*_`\"' \t]*([\w-]+)", re.I | re.M)
 _IDEA = re.compile(r"^[#*_ \t]*idea[*_ \t]*:[*_ \t]*(\S.{0,299})", re.I | re.M)
+_HEADING = re.compile(r"\A\s*((strategy|idea):.*\n\s*){1,2}", re.I)
 MAX_PLAN_CHARACTERS = 20_000
 # Without HTML blocks, a fence that directly follows a tag is still a fence.
 _MARKDOWN = MarkdownIt("commonmark", {"html": False}).disable("inline")
 
 
 def blocks(reply: str) -> list[str]:
-    """The fenced blocks of the answer, last first, and then the whole answer."""
+    """The fenced blocks of the answer, last first, and then the whole answer, which may be a bare file."""
     answer = _answer(reply)
     if len(answer) > MAX_SOURCE_BYTES:
         raise SourceError(f"The reply has {len(answer):,} characters; the limit is {MAX_SOURCE_BYTES:,}.")
-    return [token.content for token in reversed(_MARKDOWN.parse(answer)) if token.type == "fence"] + [answer]
+    fences = [token.content for token in reversed(_MARKDOWN.parse(answer)) if token.type == "fence"]
+    return [*fences, _HEADING.sub("", answer)]
 
 
 def kernels(reply: str) -> list[str]:

@@ -33,6 +33,8 @@ def store_call(run: Run, step: Step, call: Call) -> None:
     step.run, step.prompt = run, call.prompt
     call.settle()
     if call.error:
+        step.cost += call.completion.cost
+        _charge(run, call.completion)
         store_silence(run, step, call.error)
     else:
         store_reply(run, step, call.completion)

@@ -10,6 +10,7 @@ from msgspec import Struct
 from apps.accounts.models import Team
 from apps.benchmarks.judge.verdict import Outcome
 from apps.optimizer.models import Plan, Run, Step, Writer
+from apps.optimizer.models.steps import reason_of
 from apps.optimizer.reports import StepReport
 
 RUNS_AT_ONCE = 50
@@ -72,7 +73,7 @@ def _move(run: Any, step: Any, parent: int | None, plans: list[PlanReport]) -> M
         setting=step.setting,
         verdict=step.evaluation__verdict or Outcome.REJECTED.value,
         speedup=step.evaluation__speedup,
-        reason=step.evaluation__reason if step.evaluation__verdict else step.error,
+        reason=reason_of(step.error, step.evaluation__reason),
         seconds=(step.finished_at - step.created_at).total_seconds(),
     )
     return Move(

@@ -130,6 +130,7 @@ def bench(
     found = (file for path in paths for file in (sorted(path.rglob("*.py")) if path.is_dir() else [path]))
     if not (files := list(dict.fromkeys(file.resolve() for file in found))):
         shared.fail("those folders hold no .py file.")
+    _check_names(files)
     _make_folder(agent)
     _make_folder(out)
     with hub.opened():
@@ -137,12 +138,23 @@ def bench(
 
         search = following.Search.among(locals())
         with following.crew(device, search, slots=jobs) as crew:
-            report = benching.Bench(crew, precision, mode, gradients, fresh, out).run(files)
+            runs = benching.Bench(crew, precision, mode, gradients, fresh, out)
+            report = runs.run(files)
     typer.echo(msgspec.json.encode(report) if as_json else report.summary())
     if report.geomean is None:
         shared.fail("the judge refused every task.")
     if unfinished := [task.task for task in report.tasks if task.status != "finished"]:
         shared.fail(f"these did not finish, and count as 1.0: {', '.join(unfinished)}", shared.FAILED)
+    if runs.unanswered:
+        shared.fail(f"the LLM failed on these, which a rerun starts anew: {', '.join(runs.unanswered)}", shared.FAILED)
+
+
+def _check_names(files: list[Path]) -> None:
+    """A task, its row and its files in --out are named after the file and its folder."""
+    named: dict[str, Path] = {}
+    for file in files:
+        if (other := named.setdefault(f"{file.parent.name}.{file.stem}", file)) != file:
+            shared.fail(f"{other} and {file} would get the same name. Rename one, or its folder.")
 
 
 def _read(path: Path, check: Callable[[str], None]) -> str:

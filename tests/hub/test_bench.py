@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 from msgspec import structs
@@ -6,6 +7,7 @@ from msgspec import structs
 from apps.optimizer.reports import BenchReport, RunReport
 from tests.hub import cast
 from tests.hub.process import Command, run
+from tests.optimizer.llm_server import LlmServer, failure
 
 # One operator, which torch.compile has no code to build for.
 TASK = cast.TASK.replace("sum(x.sort().values for _ in range(24)) / 24", "x.sort().values")
@@ -19,8 +21,10 @@ def test_a_bench_resumes_where_it_was_interrupted_and_names_what_it_leaves_out(t
     options = ["--device", "cpu", "--no-recipes", "--steps", 1, "--agent", exchange, "--out", out, "--json"]
     with Command(home, "bench", folder, *options) as first:
         waiting = first.expect(r"\[run (\d+)\] The prompt is in .* Waiting for (.*)")
-    with open(waiting[2], "w") as reply:
-        reply.write("I give up.")
+        (reply := Path(waiting[2])).mkdir()
+        first.expect("Cannot use .*Is a directory")
+    reply.rmdir()
+    reply.write_text("I give up.")
     done = run(home, "bench", folder, folder / "sort.py", *options)
     report = json.loads(done.stdout)
     (task,) = report["tasks"]
@@ -29,6 +33,23 @@ def test_a_bench_resumes_where_it_was_interrupted_and_names_what_it_leaves_out(t
     assert "a broken reference" in report["refused"][str(folder / "broken.py")]
     assert "SyntaxError" in report["refused"][str(folder / "notes.py")]
     assert json.loads((out / "level.sort.json").read_text()) == task
+
+
+def test_a_bench_whose_key_is_refused_fails_and_asks_again_next_time(tmp_path):
+    (file := tmp_path / "sort.py").write_text(TASK)
+    options = ["bench", file, "--device", "cpu", "--no-recipes", "--steps", 1]
+    with LlmServer(failure(401, "Bad key."), "I give up.") as server:
+        first, second = (run(tmp_path / "home", *options, environment=server.environment) for _ in range(2))
+    assert (first.returncode, "the LLM failed" in first.stderr) == (1, True)
+    assert (second.returncode, len(server.prompts)) == (0, 2)
+
+
+def test_two_files_that_would_share_a_name_are_refused(tmp_path):
+    for file in (tmp_path / top / "ops" / "sort.py" for top in "ab"):
+        file.parent.mkdir(parents=True)
+        file.write_text(TASK)
+    done = run(tmp_path / "home", "bench", tmp_path)
+    assert (done.returncode, "the same name" in done.stderr) == (2, True)
 
 
 def test_figures_count_a_task_without_a_result_as_one():

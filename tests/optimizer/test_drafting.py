@@ -17,6 +17,11 @@ def test_a_draft_is_repaired_until_the_judge_accepts_it_and_overwrites_nothing(s
     assert ((tmp_path / "task.py").read_text(), len(server.prompts)) == (cast.TASK, 2)
 
 
+def test_a_kernel_after_the_reference_is_not_taken_for_it(server, judge):
+    server.script = [reply(cast.TASK.rstrip()) + reply("class ModelNew: ...")]
+    assert drafting.draft("Anything", llm.from_environment(), judge, "cpu") == cast.TASK
+
+
 def test_drafting_gives_up_with_the_last_fault(server, judge):
     server.script = ["pass"] * 10
     with pytest.raises(SourceError, match="does not define `Model`"):

@@ -56,6 +56,11 @@ def test_a_server_that_is_down_is_named_as_the_cause(monkeypatch):
             llm.complete(llm.from_environment(), "Question")
 
 
+def test_a_reply_may_come_in_parts(server):
+    server.script = [completion([{"type": "thinking", "thinking": []}, *[{"type": "text", "text": "ab"}] * 2])]
+    assert llm.complete(llm.from_environment(), "Question").text == "abab"
+
+
 def test_a_stalled_server_is_given_up_on(server, settings, monkeypatch):
     monkeypatch.setattr(llm, "RETRIES", 0)
     settings.LLM_TIMEOUT, server.script = 0.1, [lambda prompt: time.sleep(1) or "Late"]

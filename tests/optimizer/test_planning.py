@@ -6,7 +6,7 @@ from apps.benchmarks.judge.verdict import Language, Outcome, Verdict
 from apps.benchmarks.models import Task, Visibility
 from apps.memory.content import Content
 from apps.memory.models import Direction, Evidence, Strategy
-from apps.optimizer import planning, results
+from apps.optimizer import llm, planning, results
 from apps.optimizer.models import Kind, Phase, Run, RunError, Status, StepStatus, Ticket
 from apps.optimizer.reports import RunReport, best_source
 from tests.memory.verdicts import TASK, passed
@@ -122,6 +122,39 @@ def test_each_memory_mode_reads_and_writes_what_it_says(play, mode, advised, rem
     assert len((step.terms or {}).get("moves", [])) == moves
 
 
+def test_a_reply_that_names_no_strategy_is_evidence_for_none(play):
+    player = play()
+    player.write(2.0), player.write("Wrong."), player.write("Wrong again.")
+    assert [(row.gain > 0, row.strategy) for row in Evidence.objects.order_by("id")] == [(True, None), (False, None)]
+
+
+@pytest.mark.parametrize(("outcome", "said"), [("The output is None.", True), (2.0, False)])
+def test_a_kernel_that_was_cut_off_and_fails_is_said_to_be_cut_off(play, outcome, said):
+    player = play()
+    cut = llm.Completion(f"```python\n{player.source()}", truncated=True)
+    player.store(lambda run: results.store_reply(run, run.open_step, cut))
+    assert ("cut off" in player.judge(outcome).reason, "was cut off" in player.run.open_step.prompt) == (said, said)
+
+
+def test_a_bare_file_may_begin_with_the_lines_that_the_prompt_asks_for(play):
+    player = play()
+    player.answer(f"Strategy: fuse_b\nIdea: Fuse it all.\n\n{(source := player.source())}")
+    assert (slug(step := player.judge(2.0)), step.idea, step.kernel.source) == ("fuse_b", "Fuse it all.", source)
+
+
+@pytest.mark.parametrize(
+    ("replies", "steps", "lost"), [(0, 1, True), (0, 3, True), (1, 6, True), (1, 2, False), (2, 2, False)]
+)
+def test_a_run_knows_when_the_llms_failures_ended_its_writing(play, replies, steps, lost):
+    player = play(max_steps=steps)
+    for _ in range(replies):
+        player.write(2.0)
+    while player.run.phase == Phase.WRITE:
+        player.store(lambda run: results.store_silence(run, run.open_step, llm.ProviderError("Oops.")))
+    assert player.run.lost_its_writer == lost
+    assert ("3 times in a row" in str(player.run.notes)) == (steps >= 3)
+
+
 def test_recipes_still_run_without_memory(play, recipes):
     player = play(recipes=True, memory_mode="none")
     player.match(*RECIPES)
@@ -182,7 +215,7 @@ def test_a_kernel_that_cannot_be_reading_all_its_inputs_is_not_at_the_limit(play
 @pytest.mark.parametrize("second_time", ["flaky", 1.0])
 def test_a_winner_that_does_not_hold_gives_way_to_the_next_best(play, second_time):
     player = play(max_steps=2)
-    good, lucky = player.write(2.0), player.write(5.0)
+    good, lucky = player.write(2.0, "fuse_a"), player.write(5.0, "fuse_b")
     player.confirm(second_time)
     player.confirm(1.9)
     assert (player.run.status, player.run.result.kernel, player.run.result.speedup) == ("finished", good.kernel, 1.9)
@@ -256,7 +289,8 @@ def test_strategies_that_refine_written_code_are_not_offered_for_a_reference(pla
     Strategy.objects.filter(slug="fuse_a").update(applies={"languages": ["cuda"]}, prior=1.0)
     Direction.objects.filter(slug="fusion").update(prior=1.0)
     player = play(language="cuda")
-    assert slug(player.write(2.0, language=Language.CUDA)) == "fuse_b"
+    assert slug(player.run.open_step) == "fuse_b"
+    player.write(2.0, language=Language.CUDA)
     assert slug(player.run.open_step) == "fuse_a"
 
 

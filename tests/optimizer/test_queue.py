@@ -191,6 +191,16 @@ def test_the_runs_of_a_killed_command_are_cancelled_and_no_others(start, hire):
     assert list(Run.objects.active().order_by("id")) == runs[1:]
 
 
+def test_a_run_that_is_resumed_in_another_lane_gets_there_once_its_dead_workers_lease_ends(start, hire):
+    run, dead = start(lane="dead"), hire(lane="dead")
+    dead.claim()
+    run.cancel()
+    run.resume(lane="next")
+    assert (worker := hire(lane="next")).claim() is None
+    silence(dead, timedelta(minutes=1))
+    assert worker.claim().run == run
+
+
 def test_starting_twice_with_one_key_gives_one_run(start, revision, device, owner, teammate):
     first = start(idempotency_key="k")
     assert start(idempotency_key="k") == first

@@ -71,6 +71,14 @@ def test_a_request_that_timed_out_stays_charged(budget, server, play, settings, 
     assert Charge.objects.filter(open_until=None).total() == Decimal("0.4")
 
 
+def test_a_request_that_timed_out_counts_against_a_runs_own_budget(server, play, settings, monkeypatch):
+    monkeypatch.setattr(llm, "RETRIES", 0)
+    settings.LLM_PRICE, settings.LLM_OPTIONS = (0, 10), {"max_tokens": 1000}
+    settings.LLM_TIMEOUT, server.script = 0.05, [lambda prompt: time.sleep(1) or KERNEL]
+    (player := play(max_cost=Decimal("0.005"))).call_llm()
+    assert (player.run.cost, player.run.phase, player.run.lost_its_writer) == (Decimal("0.01"), Phase.CONFIRM, False)
+
+
 def test_under_a_budget_every_reply_has_a_limit_and_a_price(budget, server, play, settings):
     settings.LLM_PRICE, settings.LLM_OPTIONS, server.script = (1, 1), {}, [KERNEL]
     play().call_llm()

@@ -239,6 +239,13 @@ class Run(models.Model):
         return ""
 
     @property
+    def lost_its_writer(self) -> bool:
+        """Whether the LLM's failures ended the writing, or were all of it."""
+        asked = self.steps.filter(writer=Writer.LLM, variant_of=None).order_by("number")
+        lost = [status == StepStatus.UNANSWERED for status in asked.values_list("status", flat=True)]
+        return bool(lost) and lost[-1] and not self.spent_budget and (len(lost) < self.max_steps or all(lost))
+
+    @property
     def team(self) -> Team | None:
         """Whose private memory it may use. A run that everyone can read uses none."""
         return audience(self.revision.task)
@@ -311,11 +318,17 @@ class Run(models.Model):
             self.save()
 
     def enqueue(self) -> None:
-        """Ask for the next piece of work. A device's queue never waits for a writer."""
+        """Ask for the next piece of work."""
+        if queue := self._queue():
+            async_task(TASK, self.pk, cluster=queue)
+
+    def _queue(self) -> str:
+        """Empty while it waits for an agent or for its parts. A device's queue never waits for a writer."""
         writer = self.steps.filter(status=StepStatus.WRITING).values_list("writer", flat=True).first()
-        if writer != Writer.AGENT and not (self.phase == Phase.REGIONS and self.parts.active().exists()):
-            device = None if writer == Writer.LLM or self.phase == Phase.DISTIL else self.device
-            async_task(TASK, self.pk, cluster=queue_name(device, self.model, self.lane))
+        if writer == Writer.AGENT or (self.phase == Phase.REGIONS and self.parts.active().exists()):
+            return ""
+        device = None if writer == Writer.LLM or self.phase == Phase.DISTIL else self.device
+        return queue_name(device, self.model, self.lane)
 
     def end(self, status: Status, error: str = "") -> None:
         self.status, self.error, self.finished_at = status, storable(error), timezone.now()
@@ -347,7 +360,8 @@ class Run(models.Model):
             for part in self.parts.filter(status=Status.CANCELLED) if self.phase == Phase.REGIONS else ():
                 part.resume(lane=lane)
             Ticket.objects.waiting().filter(run=self).delete()
-            if not Ticket.objects.filter(run=self).exists():
+            # A worker that still holds it may be dead, and its lane with it.
+            if not Ticket.objects.filter(run=self).update(queue=self._queue()):
                 self.enqueue()
 
     def add_hint(self, text: str) -> None:

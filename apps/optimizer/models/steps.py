@@ -134,7 +134,7 @@ class Step(models.Model):
 
     @property
     def reason(self) -> str:
-        return self.evaluation.reason if self.evaluation else self.error
+        return reason_of(self.error, self.evaluation.reason if self.evaluation else None)
 
     @property
     def standing_gain(self) -> float:
@@ -173,11 +173,11 @@ class Step(models.Model):
     def receive(self, reply: str, *, truncated: bool = False) -> None:
         """Store a writer's reply. After one that holds a plan and no kernel, the step waits for another."""
         self._credit(reply)
-        source, self.error = "", ""
+        source, self.error = "", "The reply was cut off at the model's limit of tokens. " * truncated
         try:
             source = replies.kernels(reply)[0]
         except SourceError as error:
-            self.error = "The reply was cut off at the model's limit of tokens. " * truncated + str(error)
+            self.error += str(error)
         if (plan := self._check_plan(reply)) and not source:
             if not plan.faults or self.plans.count() < MAX_PLANS:
                 return self._ask_again(plan, reply)
@@ -186,8 +186,11 @@ class Step(models.Model):
         return self.take(source) if source else self.save()
 
     def _credit(self, reply: str) -> None:
+        """A strategy gets evidence only from a writer that says it applied it."""
         self.idea = replies.idea(reply) or self.idea
-        if (named := replies.strategy(reply)) and not self.repairs:
+        if not self.repairs:
+            earlier = map(replies.strategy, self.plans.order_by("-id").values_list("reply", flat=True).iterator())
+            named = replies.strategy(reply) or next(filter(None, earlier), None)
             offered = Revision.objects.filter(pk__in=self.offered).select_related("strategy")
             self.strategy = next((item for item in offered if replies.spelled(item.strategy.slug) == named), None)
             if self.strategy:  # Flat memory offers strategies of several directions.
@@ -215,6 +218,11 @@ class Step(models.Model):
     def finish(self, status: StepStatus) -> None:
         self.status, self.finished_at = status, timezone.now()
         self.save(update_fields=[field.name for field in self._meta.concrete_fields if field.name not in SETTLED])
+
+
+def reason_of(error: str, judged: str | None) -> str:
+    """What was wrong with a reply matters only if its kernel did not pass."""
+    return error if judged is None else judged and error + judged
 
 
 class Plan(models.Model):
