@@ -17,14 +17,15 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
+from apps.benchmarks.judge.verdict import Verdict
 from benchmarks.checks import reported
 from kernelhub import hub
 from tests.optimizer.llm_server import MODEL, LlmServer, reply
 
 POLL_SECONDS = 0.005
 TOLERANCE = 0.03
-# Calls of some milliseconds: the host's part of a call varies by up to 30 µs between verdicts.
-WIDTH, ROWS = 4096, {"cuda": 512, "cpu": 2}
+# On an H100 these span calls of a fraction of a millisecond, as most winners take, to several.
+WIDTH, ROWS, MULTIPLES = 4096, {"cuda": 256, "cpu": 2}, (1, 2, 3, 4, 6, 10, 16, 26)
 # A sandbox's parent is its arbiter, which takes the locks. Its build cache is the one place that outlasts it.
 NOTE = """
 import os, time, torch
@@ -156,7 +157,8 @@ def contend(options: argparse.Namespace, server: LlmServer, writer: Writer) -> b
         running.serve_llm(options.runs)
         (watch := Watch(judge().folder / "locks")).start()
         for run in range(options.runs):
-            source = TASK.format(run=run, note=NOTE.format(run=run), rows=(6 + run) * ROWS[info.kind], width=WIDTH)
+            rows = MULTIPLES[run % len(MULTIPLES)] * ROWS[info.kind]
+            source = TASK.format(run=run, note=NOTE.format(run=run), rows=rows, width=WIDTH)
             revision = Task.objects.create(name=f"Contender {run}").revise(source)
             Run.objects.start(revision, device, model=MODEL, recipes=False, max_steps=1)
         with server:
@@ -179,8 +181,11 @@ def timings(device: str, runs: int) -> dict[str, bool]:
     from apps.optimizer.models import Step
     from apps.optimizer.tasks import judge
 
-    steps = Step.objects.correct().order_by("run")
-    found = [difference(step, judge().evaluate(step.run.revision.job(step.kernel, device))) for step in steps]
+    found = []
+    for step in Step.objects.correct().order_by("run"):
+        idle, again = (judge().evaluate(step.run.revision.job(step.kernel, device)) for _ in range(2))
+        found.append(difference(f"{step.run}, busy", step.evaluation.report, idle))
+        difference(f"{step.run}, idle again", again, idle)  # Tells the host's own drift from what the other runs cause.
     worst = max(found, default=1.0)
     check = f"{len(found)} kernels and their references are timed as on the idle device, at worst {worst:.1%} apart"
     return {check: len(found) == runs and worst <= TOLERANCE}
@@ -204,17 +209,17 @@ def locks(watch: Watch, arbiters: dict[int, int], replies: list[Span], compiles:
     return checks
 
 
-def difference(step, idle) -> float:
-    if not idle.timing:
-        print(f"{step.run} on the idle device: {idle.reason[:300]}")
+def difference(name: str, verdict: Verdict, idle: Verdict) -> float:
+    if not (verdict.timing and idle.timing):
+        print(f"{name}: {(verdict.reason or idle.reason)[:300]}")
         return 1.0
-    busy, quiet = step.evaluation.report.timing, idle.timing
-    pairs = {"kernel": (busy.kernel_ms, quiet.kernel_ms), "eager": (busy.eager_ms, quiet.eager_ms)}
-    shown = (
-        f"{name} {ours:.4f} ms, idle {alone:.4f} ({ours / alone - 1:+.1%})" for name, (ours, alone) in pairs.items()
-    )
-    print(f"{step.run}:", "; ".join(shown), flush=True)
-    return max(abs(ours / alone - 1) for ours, alone in pairs.values())
+    pairs = {
+        part: (getattr(verdict.timing, f"{part}_ms"), getattr(idle.timing, f"{part}_ms"))
+        for part in ("kernel", "eager", "empty_call")
+    }
+    shown = (f"{part} {ours:.4f} ms ({ours / alone - 1:+.1%})" for part, (ours, alone) in pairs.items())
+    print(f"{name}:", "; ".join(shown), f"by the {verdict.timing.clock} and the {idle.timing.clock} clock", flush=True)
+    return max(abs(ours / alone - 1) for ours, alone in (pairs["kernel"], pairs["eager"]))
 
 
 def main() -> None:
