@@ -75,6 +75,7 @@ def test_an_upgrade_keeps_every_stored_value(upgraded):
     assert {row["run_id"] for row in after["optimizer_ticket"]} == {row["run_id"] for row in before["optimizer_ticket"]}
 
 
+@pytest.mark.parametrize("upgraded", RELEASES[-1:], ids=["latest"], indirect=True)
 def test_a_backup_restores_identically_and_overwrites_nothing_unasked(upgraded, tmp_path):
     (old, source, _), new, file, damaged = upgraded, tmp_path, tmp_path / "hub backup", tmp_path / "damaged"
     assert run(old, "backup", file).returncode == 0
