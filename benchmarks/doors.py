@@ -227,7 +227,7 @@ def step_overhead(server: LlmServer) -> float:
 
     judge().evaluate = timed
     kernels = (f"{TRUSTED_TASK}class ModelNew(Model):\n    attempt = {number}\n" for number in range(STEPS + 1))
-    server.script = [reply(kernel) for kernel in kernels]
+    server.script = [reply(kernel, "new") for kernel in kernels]  # A writer that credits one uses the advice up.
     with host.running() as running:
         device = running.serve_device(judge().devices[-1])
         running.serve_llm()

@@ -192,7 +192,8 @@ class Step(models.Model):
             earlier = map(replies.strategy, self.plans.order_by("-id").values_list("reply", flat=True).iterator())
             named = replies.strategy(reply) or next(filter(None, earlier), None)
             offered = Revision.objects.filter(pk__in=self.offered).select_related("strategy")
-            self.strategy = next((item for item in offered if replies.spelled(item.strategy.slug) == named), None)
+            brief = offered.only("strategy__slug", "strategy__direction")
+            self.strategy = next((item for item in brief if replies.spelled(item.strategy.slug) == named), None)
             if self.strategy:  # Flat memory offers strategies of several directions.
                 self.direction_id = self.strategy.strategy.direction_id
 
