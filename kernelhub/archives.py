@@ -18,26 +18,36 @@ from kernelhub.commands import shared
 RUNS = "optimizer_run"
 BUNDLED_VERSION = 18
 MAGIC = b"PGDMP"
+OTHER_HUBS = f"""
+    SELECT relnamespace::regnamespace::text FROM pg_class WHERE relname = '{RUNS}' AND oid <> '{RUNS}'::regclass
+"""
 # Servers before PostgreSQL 17 refuse the first. The second would leave no schema to create tables in.
 UNWANTED = (b"SET transaction_timeout", b"SELECT pg_catalog.set_config('search_path'")
 
 
 def write(file: Path) -> None:
     """The file that was there stays until the new one is whole. Raises OSError."""
+    with connection.cursor() as cursor:
+        others = [f"--exclude-schema={name}" for (name,) in cursor.execute(OTHER_HUBS)]
     with tempfile.TemporaryDirectory(dir=file.resolve().parent) as scratch:
         draft = Path(scratch, "draft")
         draft.touch(mode=0o600)
-        _client("pg_dump", "--format=custom", "--compress=1", f"--file={draft}")
+        _client("pg_dump", "--format=custom", "--compress=1", *others, f"--file={draft}")
         draft.replace(file.resolve())
 
 
 def check(file: Path) -> str:
     """The schema in which it has the hub's tables."""
-    if not (found := re.search(rf" TABLE (?!DATA )(\S+) {RUNS} ", _read(file, "--list"))):
+    found = re.findall(rf"(?m)^\d+; 1259 \d+ TABLE (.+) {RUNS} ", _read(file, "--list"))  # 1259 is pg_class.
+    if not found:
         shared.fail(f"{file} is not a backup of KernelHub.")
-    rows = _read(file, "--data-only", f"--schema={found[1]}", "--table=django_migrations", "--file=-")
+    with connection.cursor() as cursor:
+        (schema,) = found if len(found) == 1 else cursor.execute("SELECT current_schema()").fetchone()
+    if schema not in found:
+        shared.fail(f"{file} holds the hubs of the schemas {', '.join(found)}. Restore into a schema of one's name.")
+    rows = _read(file, "--data-only", f"--schema={schema}", "--table=django_migrations", "--file=-")
     hub.refuse_later_release(re.findall(r"(?m)^\d+\t(\w+)\t(\w+)\t", rows), str(file))
-    return found[1]
+    return str(schema)
 
 
 def load(file: Path, schema: str) -> None:

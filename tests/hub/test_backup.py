@@ -124,16 +124,19 @@ def test_a_command_that_has_lost_the_hubs_variables_makes_no_new_hub(tmp_path, c
     assert (done.returncode, "there is no hub" in done.stderr, list(tmp_path.iterdir())) == (1, True, [])
 
 
-def test_a_backup_moves_between_schemas(tmp_path):
+def test_a_backup_moves_between_schemas_and_takes_no_other_hub_along(tmp_path):
     with postgres.running(tmp_path) as plain:
-        own, file = another_database(plain, "own"), tmp_path / "own.dump"
-        execute(own, "CREATE SCHEMA kernelhub; CREATE SCHEMA extras; CREATE EXTENSION vector SCHEMA extras")
-        execute(own, "ALTER DATABASE own SET search_path = kernelhub, extras")
+        own, file, whole = another_database(plain, "own"), tmp_path / "own.dump", tmp_path / "whole.dump"
+        execute(own, 'CREATE SCHEMA "our hub"; CREATE SCHEMA extras; CREATE EXTENSION vector SCHEMA extras')
+        execute(own, "CREATE SCHEMA another; CREATE TABLE another.optimizer_run ()")
+        execute(own, 'ALTER DATABASE own SET search_path = "our hub", extras')
         assert run(tmp_path, "restore", RELEASES[-1], environment={"DATABASE_URL": own}).returncode == 0
-        execute(own, "UPDATE kernelhub.benchmarks_task SET name = 'kernelhub.public.vector'")
+        execute(own, "UPDATE benchmarks_task SET name = 'our hub.public.vector'")
         assert run(tmp_path, "backup", file, environment={"DATABASE_URL": own}).returncode == 0
+        subprocess.run([postgres.binaries() / "pg_dump", "--format=custom", f"--file={whole}", own], check=True)
+        assert "the schemas another, our hub" in run(tmp_path, "restore", whole).stderr
         assert run(tmp_path, "restore", file).returncode == 0
-        assert {row["name"] for row in rows(plain)["benchmarks_task"]} == {"kernelhub.public.vector"}
+        assert {row["name"] for row in rows(plain)["benchmarks_task"]} == {"our hub.public.vector"}
 
 
 def links(client, start):
