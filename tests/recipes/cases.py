@@ -182,6 +182,15 @@ ANYWHERE = {
         ),
         ["call_fused_attention"],
     ),
+    "attention with padding and a causal mask of different depths": Case(
+        task(
+            "m = torch.full((6, 6), -torch.inf, device=x.device).triu(1) + z * -3.4e38; (x @ y.mT + m).softmax(-1) @ y",
+            (2, 6, 8),
+            (2, 6, 8),
+            "torch.arange(6) < 2",
+        ),
+        ["call_fused_attention"],
+    ),
     "attention with a widened softmax and an added mask": Case(
         task(
             "F.softmax(x @ y.mT / 4 + z, -1, dtype=torch.float32).to(x.dtype) @ y",

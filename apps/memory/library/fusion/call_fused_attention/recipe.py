@@ -56,8 +56,9 @@ def fuse(query: Node, key: Node, value: Node, mask: Node | None, scale: float) -
         if mask.dtype == torch.bool:
             mask = aten.masked_fill(aten.zeros_like(mask, dtype=dtype), mask, -math.inf)
         if not is_fixed:
-            # For a row that is hidden whole, softmax gives NaN and the fused operator 0. Its scaling must not overflow.
-            hidden, mask = aten.amax(mask, [3], True) * 0, aten.clamp_min(mask, torch.finfo(dtype).min / 4)
+            hidden = aten.amax(mask, [3], True) * 0  # For a row that is hidden whole, the fused operator gives no NaN.
+            if dtype != torch.float16:  # The lowest values are raised, in order, or its scaling would overflow.
+                mask = aten.maximum(mask, mask * 0.5 + torch.finfo(dtype).min / 8)
     # Only the 16-bit kernels read a shared head without a copy of it.
     grouped = dtype != torch.float32 and (causal or not mask) and repeats(key) == repeats(value) > 1
     meta = blank([1, *query.shape[:-1], value.shape[-1]][-4:], dtype)
