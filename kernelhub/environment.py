@@ -34,10 +34,11 @@ def public_host(url: str) -> str:
 
 def database(url: str) -> dict[str, Any]:
     with suppress(ValueError):
-        parts = urlsplit(url)
-        if parts.scheme in ("postgres", "postgresql") and parts.path[1:] and "@" not in parts.path + parts.fragment:
-            return dict(environ.Env.db_url_config(url))
+        found = environ.Env.db_url_config(url) if url.startswith(("postgres://", "postgresql://")) else {}
+        name = found.get("NAME") or found.get("OPTIONS", {}).get("service")
+        if name and "@" not in name:  # Else it is the rest of a password with a slash.
+            return dict(found)
     raise ImproperlyConfigured(
         "DATABASE_URL must name a PostgreSQL database: postgresql://USER:PASSWORD@HOST/NAME. "
-        "In the password, write / as %2F, ? as %3F and # as %23."
+        "In the password, write / as %2F and ? as %3F."
     )

@@ -107,7 +107,7 @@ def test_a_database_that_is_down_is_reported_without_its_password(tmp_path):
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        *(("DATABASE_URL", f"postgresql://hub:hunter{sign}2@localhost/hub") for sign in "/?#"),
+        *(("DATABASE_URL", f"postgresql://hub:hunter{sign}2@localhost/hub") for sign in "/?"),
         ("DATABASE_URL", "postgresql://hub:hunter@localhost"),
         ("KERNELHUB_URL", "https://[x"),
         ("KERNELHUB_PROXIES", "yes"),
@@ -118,6 +118,18 @@ def test_a_bad_setting_is_named_and_not_quoted(tmp_path, name, value):
     done = run(tmp_path, "worker", environment={"DATABASE_URL": os.environ["DATABASE_URL"], name: value})
     assert re.fullmatch(f"Error: .*{name}.*\n", done.stderr)
     assert "hunter" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("url", "key", "value"),
+    [
+        ("postgresql://hub:p#x@localhost/hub", "PASSWORD", "p#x"),
+        ("postgresql:///?service=hub", "OPTIONS", {"service": "hub"}),
+        ("postgresql://hub@%2Frun%2Fpostgresql/hub", "NAME", "hub"),
+    ],
+)
+def test_an_unusual_database_address_is_read(url, key, value):
+    assert environment.database(url)[key] == value
 
 
 def test_a_secret_may_begin_with_a_dollar(monkeypatch):
