@@ -20,12 +20,11 @@ def task(tmp_path):
 
 
 def test_a_six_step_run_is_advised_judged_and_confirmed(home, task, tmp_path):
-    script = [
-        reply(cast.WRONG),
-        reply(cast.GOOD),
-        "I would rather not.",
-        *map(reply, [cast.GOOD, cast.SLOW, cast.FICKLE]),
-    ]
+    def as_advised(source):
+        return lambda prompt: reply(source, re.search(r"## Strategy `(\w+)`", prompt)[1])
+
+    script = [*map(as_advised, [cast.WRONG, cast.GOOD, cast.GOOD, cast.SLOW, cast.FICKLE])]
+    script.insert(2, "I would rather not.")
     arguments = ["optimize", task, "--device", "cpu", "--no-recipes", "--json", "--out", tmp_path / "best.py"]
     with LlmServer(*script) as server:
         done = run(home, *arguments, environment=server.environment)
@@ -36,7 +35,7 @@ def test_a_six_step_run_is_advised_judged_and_confirmed(home, task, tmp_path):
     assert ({step["writer"] for step in steps}, report["tokens"], len(server.prompts)) == ({"llm"}, 720, 6)
     for prompt, step, before in zip(server.prompts, steps, [None, *steps], strict=False):
         assert re.search(rf"# Direction: .*`{step['direction']}`", prompt)
-        assert f"## Strategy `{step['strategy']}`" in prompt
+        assert (f"## Strategy `{step['strategy']}`" in prompt) == (step is not steps[2])
         verdict = prompt.partition("## The last verdict")[2]
         assert (before["verdict"] if before else "The reference: correct") in verdict
         assert (before["reason"] if before else "") in verdict

@@ -155,6 +155,15 @@ def test_a_run_knows_when_the_llms_failures_ended_its_writing(play, replies, ste
     assert ("3 times in a row" in str(player.run.notes)) == (steps >= 3)
 
 
+def test_a_run_that_ran_out_of_time_did_not_lose_its_writer(play):
+    player = play(max_seconds=600)
+    player.write(2.0, "fuse_a")
+    Run.objects.update(started_at=player.run.created_at - timedelta(seconds=700))
+    player.store(lambda run: results.store_silence(run, run.open_step, llm.ProviderError("Oops.")))
+    player.confirm(2.0)
+    assert (player.run.status, player.run.lost_its_writer) == (Status.FINISHED, False)
+
+
 def test_recipes_still_run_without_memory(play, recipes):
     player = play(recipes=True, memory_mode="none")
     player.match(*RECIPES)

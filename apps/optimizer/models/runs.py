@@ -1,3 +1,4 @@
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
@@ -243,7 +244,8 @@ class Run(models.Model):
         """Whether the LLM's failures ended the writing, or were all of it."""
         asked = self.steps.filter(writer=Writer.LLM, variant_of=None).order_by("number")
         lost = [status == StepStatus.UNANSWERED for status in asked.values_list("status", flat=True)]
-        return bool(lost) and lost[-1] and not self.spent_budget and (len(lost) < self.max_steps or all(lost))
+        had_room = len(lost) < self.max_steps and self.seconds < (self.max_seconds or math.inf)
+        return bool(lost) and lost[-1] and not self.spent_budget and (had_room or all(lost))
 
     @property
     def team(self) -> Team | None:
@@ -359,9 +361,9 @@ class Run(models.Model):
                 self.baseline = None  # The task was refused, perhaps for want of memory or time.
             for part in self.parts.filter(status=Status.CANCELLED) if self.phase == Phase.REGIONS else ():
                 part.resume(lane=lane)
-            Ticket.objects.waiting().filter(run=self).delete()
-            # A worker that still holds it may be dead, and its lane with it.
-            if not Ticket.objects.filter(run=self).update(queue=self._queue()):
+            queue, tickets = self._queue(), Ticket.objects.filter(run=self)
+            (tickets.waiting() if queue else tickets).delete()
+            if not tickets.update(queue=queue):  # A worker that still holds it may be dead, and its lane with it.
                 self.enqueue()
 
     def add_hint(self, text: str) -> None:
