@@ -15,6 +15,7 @@ from apps.memory.content import storable
 from apps.optimizer.models import Run, Status
 from apps.optimizer.models.runs import BENCH_PREFIX
 from apps.optimizer.reports import BenchReport, RunReport, best_source, printable
+from kernelhub.commands.shared import bench_name
 from kernelhub.following import Crew, store
 
 
@@ -87,7 +88,7 @@ class Bench:
         done = len(self.reports) + len(self.refused)
         typer.echo(printable(f"({done}/{total}) {report.task}. {report.summary()} {report.error}".strip()), err=True)
         if self.out:
-            name = f"{file.parent.name}.{file.stem}"
+            name = bench_name(file)
             (self.out / f"{name}.json").write_bytes(msgspec.json.encode(report))
             if best := best_source(run):
                 (self.out / f"{name}.kernel.py").write_text(best, encoding="utf-8")

@@ -20,10 +20,13 @@ def heaviest(profile: Profile, present: frozenset[Family]) -> Family | None:
     times = dict.fromkeys([family for family in NAMES if family in present], 0.0)
     if Family.MATMUL in present and Family.SOFTMAX in present:
         return None  # Attention that is written out: its products are not to be taken alone.
+    unnamed = 0.0
     for kernel in profile.kernels:
         if named := next((family for family in times if re.search(NAMES[family], kernel.name, re.I)), None):
             times[named] += kernel.ms
+        elif kernel.own:
+            unnamed = max(unnamed, kernel.ms)
     if times.get(Family.CONVOLUTION) == 0:  # It has been fused into a kernel that is named after something else.
-        times[Family.CONVOLUTION] = max((kernel.ms for kernel in profile.kernels if kernel.own), default=0)
+        times[Family.CONVOLUTION] = unnamed
     total = sum(kernel.ms for kernel in profile.kernels)
-    return next((family for family, ms in reversed(times.items()) if ms > MOST * total), None)
+    return next((family for family, ms in times.items() if ms > MOST * total), None)

@@ -153,7 +153,7 @@ def _check_names(files: list[Path]) -> None:
     """A task, its row and its files in --out are named after the file and its folder."""
     named: dict[str, Path] = {}
     for file in files:
-        if (other := named.setdefault(f"{file.parent.name}.{file.stem}", file)) != file:
+        if (other := named.setdefault(shared.bench_name(file), file)) != file:
             shared.fail(f"{other} and {file} would get the same name. Rename one, or its folder.")
 
 

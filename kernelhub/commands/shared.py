@@ -25,6 +25,10 @@ def fail(message: str, status: int = BAD_INPUT) -> NoReturn:
     raise typer.Exit(status)
 
 
+def bench_name(file: Path) -> str:
+    return f"{file.parent.name}.{file.stem}"
+
+
 def read_bytes(path: Path) -> bytes:
     try:
         return path.read_bytes()
