@@ -1,8 +1,9 @@
 import pytest
+import torch
 
 from apps.memory.recipes import linear_maps
-from tests.recipes.cases import ANYWHERE, CUDA_ONLY, DIRECT
-from tests.recipes.support import assert_right, deep_or_strided, kernel_for, traced
+from tests.recipes.cases import ANYWHERE, CUDA_ONLY, DIRECT, ROWS
+from tests.recipes.support import assert_right, deep_or_strided, kernel_for, models, task, traced
 
 ON_A_GPU = ANYWHERE | CUDA_ONLY
 
@@ -21,6 +22,22 @@ def test_a_cpp_kernel_agrees_with_float64(name):
 @pytest.mark.parametrize("name", ON_A_GPU)
 def test_an_emulated_cuda_kernel_agrees_with_float64(name, emulated):
     check(ON_A_GPU[name], traced(ON_A_GPU[name].task, "cuda"))
+
+
+@pytest.mark.parametrize("length", [40, 40000], ids=["whole", "in pieces"])
+@pytest.mark.parametrize("language", ["cpp", "cuda"])
+@torch.no_grad()
+def test_a_row_that_has_overflowed_shows_it_as_in_pytorch(language, length, request):
+    if language == "cuda":
+        request.getfixturevalue("emulated")
+    body = "x.softmax(1), x.log_softmax(1), x.logsumexp(1), F.cross_entropy(x, y, reduction='none')"
+    program = traced(task(body, (6, length), "torch.arange(6)"), language)
+    (model, new), _ = models(program, kernel_for(program, [ROWS]))
+    x = torch.randn(6, length)
+    x[0, 9], x[1, 1], x[2, 9], x[3], x[4, -1] = torch.inf, torch.inf, torch.nan, -torch.inf, torch.nan
+    x[4, 0] = torch.inf
+    torch.testing.assert_close(new(x, torch.arange(6)), model(x, torch.arange(6)), equal_nan=True)
+    assert new.prepared
 
 
 @pytest.mark.gpu

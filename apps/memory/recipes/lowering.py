@@ -128,22 +128,22 @@ def moments(program: Program, x: Node, dims: Sequence[int]) -> tuple[Node, Node]
 
 
 def exponential_sum(program: Program, x: Node, dims: Sequence[int]) -> tuple[Node, Node]:
-    """A value as large as any, and the sum of `exp(x - that)`. A long row is read once, in pieces."""
+    """A value as large as any, and the sum of `exp(x - that)`: NaN with +inf. A long row is read once, in pieces."""
     runs = _runs(x, dims)
     pieces = _pieces(program, x, runs[0], passes=2) if runs else None
     if not pieces:
-        peak = _finite(total(program, "amax", x, dims))
+        peak = _shift(total(program, "amax", x, dims))
         return peak, total(program, "sum", aten.exp(x - peak), dims)
     peaks = reduce("amax", pieces, [2])
-    sums = stored(reduce("sum", aten.exp(pieces - _finite(peaks)), [2]))
+    sums = stored(reduce("sum", aten.exp(pieces - _shift(peaks)), [2]))
     peaks, sums = (_unsplit(value, x, runs[0]) for value in (stored(peaks, after=sums), sums))
-    peak = _finite(total(program, "amax", peaks, dims))
+    peak = _shift(total(program, "amax", peaks, dims))
     return peak, stored(total(program, "sum", sums * aten.exp(peaks - peak), dims))
 
 
-def _finite(peak: Node) -> Node:
+def _shift(peak: Node) -> Node:
     """A row of -inf has a logsumexp of -inf, not NaN."""
-    return aten.clamp_max(aten.masked_fill(peak, aten.eq(peak, -math.inf), 0.0), torch.finfo(torch.float32).max)
+    return aten.masked_fill(peak, aten.eq(peak, -math.inf), 0.0)
 
 
 def _runs(x: Node, dims: Sequence[int]) -> list[list[int]]:

@@ -97,7 +97,9 @@ def shifted_exponentials(program: Program, source: Node, dims: tuple[int, ...]) 
 def softmax(node: Node, peak: Node, shifted: Node, terms: Node, denominator: Node) -> Node:
     if node.op == "softmax":
         return terms * aten.reciprocal(denominator)
-    return shifted - aten.log(denominator) if node.op == "log_softmax" else peak + aten.log(denominator)
+    if node.op == "log_softmax":
+        return shifted - aten.log(denominator)
+    return aten.where(aten.eq(peak, torch.inf), peak, peak + aten.log(denominator))
 
 
 def cross_entropy(program: Program, node: Node, exponentials) -> Node | None:
