@@ -71,14 +71,17 @@ def match(run: Run, judge: Judge, device: str) -> Callable[[Run], None]:
     strategies, tried = list(open_recipes(run, parent, done)), advising.strategies(_alone(done))
     candidates = [recipes.Recipe(item.slug, item.current.recipe) for item in strategies if item.current]
     request = recipes.Request(run.revision.job(None, device), combining.applied(parent), candidates)
+    if not candidates:
+        return partial(results.store_matches, matches=[])
     try:
-        found, hidden = _ask(judge, "matching", request, tuple[list[str], list[str]]) if candidates else ([], [])
+        found, hidden, no_graph = _ask(judge, "matching", request, tuple[list[str], list[str], str])
     except ScriptError as error:
         return partial(results.store_matches, matches=[], note=f"Recipes could not be matched: {error}")
     records = _records(run, parent) if hidden else {}
     beaten = {*tried, *(pk for pk, record in records.items() if record.gain < 0)}
     matches = [item.pk for item in strategies if item.slug in found or (item.slug in hidden and item.pk not in beaten)]
-    return partial(results.store_matches, matches=matches)
+    note = no_graph and f"Most recipes cannot be tried, as they need the task's graph: {no_graph.rstrip('.')}."
+    return partial(results.store_matches, matches=matches, note=note)
 
 
 def write(run: Run, step: Step, judge: Judge, device: str) -> Callable[[Run], None]:

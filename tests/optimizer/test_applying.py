@@ -112,6 +112,13 @@ def test_recipes_stop_at_the_bandwidth_unless_algebra_could_spare_the_weights(pl
     assert player.run.phase == phase
 
 
+@pytest.mark.parametrize(("body", "notes"), [("x * 2 + torch.rand_like(x)", 1), ("x * 2 + 1", 0)])
+def test_a_run_says_why_its_task_has_no_graph(play, recipes, judge, body, notes):
+    run = play(Task.objects.create(name="Noise").revise(task(body, (3, 4))), recipes=True).run
+    applying.match(run, judge, "cpu")(run)
+    assert [note.endswith("the task draws random numbers.") for note in run.notes] == [True] * notes
+
+
 def test_the_sandbox_says_which_recipes_came_along(db, device, judge):
     library_loader.load()
     rows, pool, chain = (

@@ -73,18 +73,21 @@ def test_relaxed_precision_takes_one_product(emulated):
 
 
 @pytest.mark.parametrize(
-    "source",
+    ("source", "reason"),
     [
-        task("x.relu_() * 2 + 1", (3, 4)),
-        task("x[1:], x * 2 + 1", (3, 4)),
-        task("x * 2 + 1 if x.sum() > 0 else x * 3", (3, 4)),
-        task("x * 2 + torch.rand_like(x)", (3, 4)),
-        task("self.h = x * 2 if self.h is None else self.h + x; self.h + 1", (3, 4), h="None"),
+        (task("x.relu_() * 2 + 1", (3, 4)), "the task overwrites x"),
+        (task("x[1:], x * 2 + 1", (3, 4)), "a result shares memory with an input"),
+        (task("x * 2 + 1 if x.sum() > 0 else x * 3", (3, 4)), "data-dependent"),
+        (task("x * 2 + torch.rand_like(x)", (3, 4)), "draws random numbers"),
+        (task("self.h = x * 2 if self.h is None else self.h + x; self.h + 1", (3, 4), h="None"), "keeps state"),
+        (task("x[0] * 2 + 1", "[torch.randn(3, 4)]"), "neither a tensor nor a plain value"),
     ],
-    ids=["writes its input", "returns a view", "branches on data", "is random", "keeps new state"],
+    ids=["writes its input", "returns a view", "branches on data", "is random", "keeps new state", "takes a list"],
 )
-def test_a_task_with_no_graph_gets_only_the_recipes_that_need_none(source):
-    assert matches(traced(source)) == {"compile_remainder"}
+def test_a_task_with_no_graph_gets_only_the_recipes_that_need_none(source, reason):
+    program = traced(source)
+    assert matches(program) == {"compile_remainder"}
+    assert reason in program.no_graph
 
 
 def test_only_recipes_that_keep_autograd_match_a_job_with_gradients():

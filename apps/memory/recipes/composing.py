@@ -12,13 +12,13 @@ from apps.memory.recipes.tracing import trace
 RIVALS = (Stage.SPECIAL, Stage.PRECISION)
 
 
-def matching(data: Any, device: str) -> tuple[list[str], list[str]]:
-    """The candidates that would change the kernel, and those that would but for a rival."""
+def matching(data: Any, device: str) -> tuple[list[str], list[str], str]:
+    """The candidates that would change the kernel, those that would but for a rival, and why there is no graph."""
     request = engine._read(data, device)
     program, applied = trace(request.job), request.applied
     found = engine.changing(program, applied, request.candidates)
     others = [recipe for recipe in request.candidates if recipe.slug not in found]
-    return found, list(displaced(program, applied, others))
+    return found, list(displaced(program, applied, others)), program.no_graph
 
 
 def write(data: Any, device: str) -> tuple[str, list[str]]:

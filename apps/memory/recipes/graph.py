@@ -204,6 +204,7 @@ class Program:
     samples: tuple[Any, ...]  # The task's inputs, with tensors on the meta device.
     inputs: tuple[Node, ...] = ()
     result: Any = None  # Nodes, nested as the task returns them. None if the task has no graph.
+    no_graph: str = ""  # Why it has none, as in "the task draws random numbers".
     layouts: tuple[Order, ...] = ()  # Of the results, as the task returns them.
     effects: tuple[Node, ...] = ()  # Calls that update the model's buffers.
     wrappers: tuple[Wrapper, ...] = ()

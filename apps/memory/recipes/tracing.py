@@ -78,13 +78,14 @@ class Tracer:
         major, minor = torch.cuda.get_device_capability(device) if device.type == "cuda" else (0, 0)
         program = Program(job, device.type, 10 * major + minor, pytree.tree_map(_meta, tuple(inputs)), tracer=self)
         if not all(isinstance(value, (torch.Tensor, *PLAIN)) for value in inputs):
-            return program
+            return replace(program, no_graph="an input is neither a tensor nor a plain value")
         try:
             return self._export(program, inputs)[1]
-        except Mutates:
-            return replace(program, aliasing=True)
-        except Exception:  # noqa: BLE001 - Export runs the task's code on fake tensors, and fails in any way that it may.
-            return program
+        except NoGraph as reason:
+            return replace(program, aliasing=isinstance(reason, Mutates), no_graph=str(reason))
+        except Exception as error:  # noqa: BLE001 - Export runs the task's code, which may fail in any way.
+            cause = str(error).strip().partition("\n")[0]
+            return replace(program, no_graph=f"torch.export failed with {type(error).__name__}: {cause}")
 
     def _general(self, workload: int, dims: Dims, low: int, high: int) -> Callable[[Span], Program] | None:
         """Makes programs with `dims` at any size, if export proves that one graph serves from `low` to `high`."""
@@ -173,7 +174,7 @@ class Reader:
             elif spec.kind == OutputKind.USER_OUTPUT:
                 results.append(self.returned(node) if isinstance(node, torch.fx.Node) else node)
             else:
-                raise Mutates(f"{spec.target} is overwritten")
+                raise Mutates(f"the task overwrites {spec.target}")
         result = pytree.tree_unflatten(results, self.exported.call_spec.out_spec)
         if repr(substitute(result, lambda node: node)) != repr(result):
             raise NoGraph("the result is not made of tuples, lists and dicts")
@@ -261,9 +262,9 @@ class Reader:
 
     def without_mutation(self, node: torch.fx.Node, made: Node) -> Node:
         """An update in place is an ordinary call if nothing can see the old value afterwards."""
-        target = node.args[0]
+        target, visible = node.args[0], Mutates(f"{made.op} updates a tensor in place")
         if not isinstance(target, torch.fx.Node):
-            raise Mutates(made.op)
+            raise visible
         if (
             made.op == "add_"
             and made.source.op == "weight"
@@ -279,11 +280,11 @@ class Reader:
         watchers = {user for other in self.sharing(origin, node) for user in other.users}
         seen_later = any(self.positions[user] > self.positions[node] for user in watchers)
         if pure is None or pure._schema.is_mutable or origin.op == "placeholder" or seen_later:
-            raise Mutates(made.op)
+            raise visible
         if {argument.name for argument in pure._schema.arguments} != made.args.keys():
-            raise Mutates(made.op)
+            raise visible
         if any(source.dtype not in (made.dtype, torch.bool) for source in made.inputs):
-            raise Mutates(made.op)  # The ordinary call would promote the result.
+            raise visible  # The ordinary call would promote the result.
         return replace(made, op=pure._opname, overload=pure)
 
     def origin(self, node: torch.fx.Node) -> torch.fx.Node:
