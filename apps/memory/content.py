@@ -41,6 +41,7 @@ class Applies(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     max_bandwidth_share: Share | None = None
     max_compute_share: Share | None = None
     spills: bool = False
+    gradients: bool = False
 
     def listed(self) -> list[tuple[str, str]]:
         given = msgspec.to_builtins(self).items()

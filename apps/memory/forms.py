@@ -52,6 +52,7 @@ class ContentForm(forms.Form):
     max_bandwidth_share = forms.FloatField(required=False, min_value=0, max_value=1)
     max_compute_share = forms.FloatField(required=False, min_value=0, max_value=1)
     spills = forms.BooleanField(label="Only where registers spill", required=False)
+    gradients = forms.BooleanField(label="Only where the backward pass is judged", required=False)
 
     content: Content
 

@@ -35,9 +35,10 @@ class Situation:
     spills: bool = False
     bandwidth_share: float = 0.0
     compute_share: float = 0.0
+    gradients: bool = False
 
     @classmethod
-    def of(cls, verdict: Verdict) -> "Situation":
+    def of(cls, verdict: Verdict, *, gradients: bool = False) -> "Situation":
         facts, profile, device = verdict.facts, verdict.profile, verdict.device
         if not (facts and profile and device):
             raise ValueError("Only a correct verdict, with its profile, describes a situation.")
@@ -60,6 +61,7 @@ class Situation:
             spills=any(kernel.spill_bytes for kernel in own),
             bandwidth_share=profile.bandwidth_share,
             compute_share=profile.compute_share,
+            gradients=gradients,
         )
 
     @cached_property

@@ -65,7 +65,7 @@ def step_fields(advice: Advice | None) -> dict[str, Any]:
 
 
 def situation(run: Run, step: Step | None) -> Situation:
-    return Situation.of(run.evaluation_of(step).report)
+    return Situation.of(run.evaluation_of(step).report, gradients=run.revision.gradients)
 
 
 def share_at_the_limit(run: Run, step: Step | None) -> float | None:

@@ -44,6 +44,13 @@ def test_advice_is_about_the_operator_that_takes_the_time(play, applies):
     assert player.run.open_step.offered == [Strategy.objects.get(slug="fuse_b").current_id]
 
 
+@pytest.mark.parametrize("gradients", [False, True])
+def test_a_strategy_for_the_backward_pass_is_offered_only_where_that_is_judged(play, revision, gradients):
+    Strategy.objects.filter(slug="fuse_b").update(applies={"gradients": True})
+    step = play(revision.task.revise(revision.source, gradients=gradients)).run.open_step
+    assert (Strategy.objects.get(slug="fuse_b").current_id in step.offered) == gradients
+
+
 def test_a_writer_is_not_advised_what_recipes_have_done_to_its_starting_kernel(play, recipes, revision):
     source = "# The reference is above. Below, it is rewritten by: recipe_a.\nclass ModelNew: ...\n"
     player = play(incumbent=revision.add_kernel(source))

@@ -55,6 +55,7 @@ class StrategyQuerySet(models.QuerySet["Strategy"]):
             ("max_bandwidth_share", ">=", situation.bandwidth_share),
             ("max_compute_share", ">=", situation.compute_share),
             ("spills", "=", situation.spills),
+            ("gradients", "=", situation.gradients),
         ]
         # One that is absent holds. As lookups, these took the ORM longer to build than the database to run.
         column = "memory_strategy.applies"

@@ -115,9 +115,10 @@ def advice(request: Request) -> HttpResponse:
     task = chosen(tasks, request.GET["task"]) if request.GET.get("task") else None
     answers = []
     if task:
-        references = measured.filter(revision=task.revisions.first()).select_related("device")
+        references = measured.filter(revision=task.revisions.first()).select_related("device", "revision")
         for reference in references.order_by("device_id", "-id").distinct("device_id"):
-            situation, history = Situation.of(reference.report), [(after, 0.0)] if after else []
+            situation = Situation.of(reference.report, gradients=reference.revision.gradients)
+            history = [(after, 0.0)] if after else []
             answers.append((reference, situation, advise(situation, history, team=audience(task), task=task)))
     offered = list(tasks[:OFFERED_TASKS])
     offered += [task] if task and task not in offered else []
