@@ -73,8 +73,7 @@ class Bench:
             return crew.start(revision, idempotency_key=key)
         run.cancel()  # A bench that was killed leaves its runs active, in a lane that nothing serves.
         if run.status != Status.FINISHED:
-            run.resume(lane=crew.lane)
-            crew.follow(run)
+            crew.resume(run)
         return run
 
     def _collect(self, file: Path, run: Run, total: int) -> None:

@@ -34,6 +34,7 @@ def _options(
 
 app.command()(serve.up)
 app.command()(search.optimize)
+app.command()(search.resume)
 app.command()(search.bench)
 app.command()(judge.judge)
 app.command()(export.export)

@@ -52,6 +52,12 @@ class Search:
         """From a command's arguments of the same names."""
         return cls(**{item.name: arguments[item.name] for item in fields(cls)})
 
+    @classmethod
+    def of(cls, run: Run, agent: Path | None) -> Self:
+        advice = Memory(run.memory_mode), Language(run.language), run.recipes
+        budgets = run.max_tokens, run.max_seconds, None if run.max_cost is None else float(run.max_cost)
+        return cls(run.max_steps, *advice, *budgets, Policy(run.policy), run.candidates, agent, run.model, run.regions)
+
     def options(self, model: str) -> dict[str, Any]:
         return {
             "max_steps": self.steps,
@@ -91,6 +97,21 @@ class Crew:
             shared.fail(str(error))
         self.follow(run)
         return run
+
+    def resume(self, run: Run) -> None:
+        if run.device != self.device:
+            shared.fail(
+                f"{run} is for {run.device}, not for {self.device}. If this host has one, name it with --device."
+            )
+        try:
+            run.resume(lane=self.lane)
+        except RunError as error:
+            shared.fail(str(error))
+        self.follow(run)
+
+    def finish(self) -> None:
+        while self.runs:
+            self.watch()
 
     def follow(self, run: Run) -> None:
         self.runs.append(run)
@@ -162,7 +183,7 @@ def crew(device: str | None, search: Search, *, slots: int | None) -> Iterator[C
                 connection.close()  # An interrupt may have cut a query short.
             for run in crew.runs:
                 run.cancel()
-                _say(run, "Cancelled")
+                _say(run, "Cancelled" if run.is_benched else f"Cancelled. To go on: kernelhub resume {run.pk}")
 
 
 @contextmanager

@@ -1,9 +1,9 @@
-"""`kernelhub optimize` and `kernelhub bench`: runs that are started and followed from the command line."""
+"""`kernelhub optimize`, `resume` and `bench`: runs that are followed from the command line."""
 
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 import typer
@@ -13,6 +13,9 @@ from apps.benchmarks.judge.verdict import Language, Mode, Precision
 from apps.memory.terms import Memory
 from apps.optimizer.policies import Policy
 from kernelhub.commands import shared
+
+if TYPE_CHECKING:
+    from apps.optimizer.models import Run
 
 
 def _dollars(amount: float | None) -> float | None:
@@ -34,6 +37,7 @@ PolicyOption = Annotated[Policy, typer.Option(help="How the kernel to continue f
 CandidatesOption = Annotated[int, typer.Option(min=1, max=4, help="Kernels to ask for in each reply.")]
 ModelOption = Annotated[str, typer.Option(help="A model that an admin has added. By default the environment's.")]
 RegionsOption = Annotated[int, typer.Option(min=0, max=8, help="Optimize up to this many parts of a model apart.")]
+OutOption = Annotated[Path | None, typer.Option(dir_okay=False, help="Write the best kernel to this file.")]
 AgentOption = Annotated[
     Path | None,
     typer.Option(file_okay=False, help="Ask no LLM: put each prompt in this folder, and wait there for its reply."),
@@ -43,7 +47,7 @@ AgentOption = Annotated[
 def optimize(
     task: Annotated[Path, typer.Argument(help="A file that defines Model and get_inputs.")],
     steps: StepsOption = 6,
-    out: Annotated[Path | None, typer.Option(dir_okay=False, help="Write the best kernel to this file.")] = None,
+    out: OutOption = None,
     device: shared.DeviceOption = None,
     precision: shared.PrecisionOption = Precision.STANDARD,
     mode: shared.ModeOption = Mode.EVAL,
@@ -71,10 +75,9 @@ def optimize(
 
     source = _read(task, sources.check_task)
     first, production = (_read(file, sources.check_kernel) if file else None for file in (start, incumbent))
-    _check_out(out, task, incumbent)
+    _check_out(out, {"the task": task, "the incumbent": incumbent})
     _make_folder(agent)
     with hub.opened():
-        from apps.optimizer import reports
         from kernelhub import following
 
         search = following.Search.among(locals())
@@ -83,9 +86,43 @@ def optimize(
             if production:
                 revision.set_incumbent(revision.add_kernel(production))
             run = crew.start(revision, incumbent=revision.add_kernel(first) if first else None, hint=hint)
-            while crew.runs:
-                crew.watch()
-        report, best = reports.RunReport.of(run), reports.best_source(run)
+            crew.finish()
+        _conclude(run, out, as_json)
+
+
+def resume(
+    number: Annotated[int, typer.Argument(min=1, max=2**63 - 1, metavar="RUN", help="The number of the run.")],
+    out: OutOption = None,
+    device: Annotated[str | None, typer.Option(help="cuda:N, if the run's card is not the first.")] = None,
+    agent: AgentOption = None,
+    as_json: shared.JsonOption = False,
+) -> None:
+    """Go on with a search that was cancelled or failed. For a finished one, give its result again."""
+    from kernelhub import hub
+
+    _check_out(out, {})
+    with hub.opened():
+        from apps.optimizer.models import Kind, Run, Status, Writer
+        from kernelhub import following
+
+        if not (run := Run.objects.filter(pk=number, kind=Kind.SEARCH).first()):
+            shared.fail(f"there is no search with the number {number}.")
+        if run.whole:
+            shared.fail(f"{run} is a part of {run.whole}. Resume that.")
+        if run.status != Status.FINISHED:
+            if (run.writer == Writer.AGENT) != bool(agent):
+                shared.fail(f"{run} is not written by an agent." if agent else f"{run} needs a folder for --agent.")
+            _make_folder(agent)
+            with following.crew(device or run.device.kind, following.Search.of(run, agent), slots=1) as crew:
+                crew.resume(run)
+                crew.finish()
+        _conclude(run, out, as_json)
+
+
+def _conclude(run: "Run", out: Path | None, as_json: bool) -> None:
+    from apps.optimizer import reports
+
+    report, best = reports.RunReport.of(run), reports.best_source(run)
     typer.echo(msgspec.json.encode(report) if as_json else report.summary())
     if out and best:
         try:
@@ -166,10 +203,10 @@ def _read(path: Path, check: Callable[[str], None]) -> str:
     return source
 
 
-def _check_out(out: Path | None, *inputs: Path | None) -> None:
+def _check_out(out: Path | None, inputs: dict[str, Path | None]) -> None:
     if out and not (out.parent.is_dir() and os.access(out if out.exists() else out.parent, os.W_OK)):
         shared.fail(f"cannot write {out}: its folder does not exist, or you may not write there.")
-    for file, role in zip(inputs, ("the task", "the incumbent"), strict=True):
+    for role, file in inputs.items():
         if out and file and out.exists() and out.samefile(file):
             shared.fail(f"--out would overwrite {role}, {file}.")
 

@@ -1,5 +1,6 @@
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -47,6 +48,24 @@ def test_a_six_step_run_is_advised_judged_and_confirmed(home, task, tmp_path):
     assert report["speedup_vs_compile"] > 0
     assert KEY not in done.stdout + done.stderr
     assert not processes_of(home)
+
+
+def test_an_interrupted_run_is_resumed_with_what_it_had_found(home, task, tmp_path):
+    agent, best = ["--agent", tmp_path / "agent"], tmp_path / "best.py"
+    with Command(home, "optimize", task, "--device", "cpu", "--no-recipes", "--steps", 2, *agent) as first:
+        number, reply_file = first.expect(r"\[run (\d+)\] The prompt is in .* Waiting for (.*)").groups()
+        Path(reply_file).write_text(cast.GOOD)
+        first.expect("step2.prompt.md")
+        assert first.interrupt() == 130
+        assert f"kernelhub resume {number}" in first.stderr
+    for arguments, cause in [([number], "needs a folder for --agent"), ([10**9], "no search with the number")]:
+        refused = run(home, "resume", *arguments)
+        assert (refused.returncode, cause in refused.stderr) == (2, True)
+    Path(reply_file.replace("step1", "step2")).write_text(cast.WRONG)
+    done = run(home, "resume", number, *agent, "--json")
+    assert [step["verdict"] for step in json.loads(done.stdout)["steps"]] == ["correct", "rejected"]
+    again = run(home, "resume", number, "--json", "--out", best)
+    assert (again.returncode, again.stdout, best.read_text()) == (0, done.stdout, cast.GOOD)
 
 
 def test_commands_that_share_a_home_keep_their_own_llm_and_survive_each_other(home, task, tmp_path):
