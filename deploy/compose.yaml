@@ -1,7 +1,7 @@
 name: kernelhub
 
 # The sandbox needs no privilege and no capability. It does need Landlock in the host's kernel, and a seccomp profile
-# that allows Landlock, seccomp, process_vm_readv and process_vm_writev, as Docker's default does.
+# that allows Landlock, seccomp, process_vm_readv and process_vm_writev, as Docker's default does from version 23.
 x-kernelhub: &kernelhub
   build:
     context: ..

@@ -71,7 +71,7 @@ def _devices() -> Iterator[Finding]:
                 yield _build(judge, device, "the quick build", REMEDIES[device.kind], extension=False)
                 yield _build(judge, device, "a torch extension", EXTENSION_REMEDIES[device.kind], extension=True)
         except JudgeError as error:
-            yield Finding("judge", str(error), "It needs torch, libseccomp, and a Linux kernel with Landlock enabled.")
+            yield Finding("judge", str(error), "It needs torch, and what docs/judge.md lists for the sandbox.")
             return
         hidden = os.environ.get("CUDA_VISIBLE_DEVICES") == ""
         if Path("/dev/nvidiactl").exists() and not hidden and judge.devices[0].kind != "cuda":

@@ -54,9 +54,15 @@ class Arbiter:
         found = [devices.gpu(index, f"cuda:{index}") for index in range(torch.cuda.device_count())]
         try:
             party = Party(self._host("cpu", Limits()), "first sandbox", Fault)
-            party.memory.tensors(party.ask("show", Layout, seconds=60))
-        except (Fault, Unreadable) as error:
+            block = party.ask("show", Layout, seconds=60).blocks[0]
+            party.memory.write(block, party.memory.read(block))
+        except Fault as error:
             raise Unavailable(f"No sandbox can be set up: {error}") from error
+        except Unreadable as error:
+            raise Unavailable(
+                f"No sandbox can be set up: it needs process_vm_readv and process_vm_writev ({error}). "
+                "Docker before version 23 forbids them, and so does a kernel.yama.ptrace_scope above 1."
+            ) from error
         return [*found, devices.cpu()]
 
     def _execute(self, request: wire.Execute) -> wire.Executed:
