@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -101,14 +102,20 @@ def resume(
     from kernelhub import hub
 
     _check_out(out, {})
+    hub.require_existing()
     with hub.opened():
         from apps.optimizer.models import Kind, Run, Status, Writer
         from kernelhub import following
 
+        Run.objects.cancel_abandoned()
         if not (run := Run.objects.filter(pk=number, kind=Kind.SEARCH).first()):
             shared.fail(f"there is no search with the number {number}.")
         if run.whole:
             shared.fail(f"{run} is a part of {run.whole}. Resume that.")
+        if run.is_active:
+            shared.fail(f"{run} is still under way. If its command was killed, try again in two minutes.")
+        if out and out.is_file():
+            _check_holds_no_input(out, run)
         if run.status != Status.FINISHED:
             if (run.writer == Writer.AGENT) != bool(agent):
                 shared.fail(f"{run} is not written by an agent." if agent else f"{run} needs a folder for --agent.")
@@ -209,6 +216,15 @@ def _check_out(out: Path | None, inputs: dict[str, Path | None]) -> None:
     for role, file in inputs.items():
         if out and file and out.exists() and out.samefile(file):
             shared.fail(f"--out would overwrite {role}, {file}.")
+
+
+def _check_holds_no_input(out: Path, run: "Run") -> None:
+    """A run keeps the text of its files, and not their names."""
+    with suppress(sources.SourceError):
+        text = sources.decode(shared.read_bytes(out))
+        for role, given in {"the task": run.revision, "the incumbent": run.revision.incumbent}.items():
+            if given and given.source == text:
+                shared.fail(f"--out would overwrite {role}, {out}.")
 
 
 def _make_folder(folder: Path | None) -> None:

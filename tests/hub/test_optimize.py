@@ -2,8 +2,10 @@ import json
 import re
 from pathlib import Path
 
+import psycopg
 import pytest
 
+from kernelhub import postgres
 from tests.hub import cast
 from tests.hub.process import Command, processes_of, run, until
 from tests.optimizer.llm_server import KEY, LlmServer, reply
@@ -58,7 +60,11 @@ def test_an_interrupted_run_is_resumed_with_what_it_had_found(home, task, tmp_pa
         first.expect("step2.prompt.md")
         assert first.interrupt() == 130
         assert f"kernelhub resume {number}" in first.stderr
-    for arguments, cause in [([number], "needs a folder for --agent"), ([10**9], "no search with the number")]:
+    for arguments, cause in [
+        ([number], "needs a folder for --agent"),
+        ([10**9], "no search with the number"),
+        ([number, *agent, "--out", task], "would overwrite the task"),
+    ]:
         refused = run(home, "resume", *arguments)
         assert (refused.returncode, cause in refused.stderr) == (2, True)
     Path(reply_file.replace("step1", "step2")).write_text(cast.WRONG)
@@ -66,6 +72,21 @@ def test_an_interrupted_run_is_resumed_with_what_it_had_found(home, task, tmp_pa
     assert [step["verdict"] for step in json.loads(done.stdout)["steps"]] == ["correct", "rejected"]
     again = run(home, "resume", number, "--json", "--out", best)
     assert (again.returncode, again.stdout, best.read_text()) == (0, done.stdout, cast.GOOD)
+
+
+def test_the_run_of_a_killed_command_is_resumed_once_its_workers_are_given_up(tmp_path, task):
+    (home := tmp_path / "home").mkdir()
+    assert "there is no hub" in run(home, "resume", 1).stderr
+    agent = ["--agent", tmp_path / "agent"]
+    with postgres.running(home) as url, psycopg.connect(url, autocommit=True) as database:
+        with Command(home, "optimize", task, "--device", "cpu", "--no-recipes", "--steps", 1, *agent) as first:
+            reply_file = first.expect(r"Waiting for (.*)")[1]
+            assert "still under way" in run(home, "resume", 1, *agent).stderr
+            first.process.kill()
+        database.execute("UPDATE optimizer_worker SET seen_at = now() - interval '3 minutes'")
+        Path(reply_file).write_text(cast.GOOD)
+        done = run(home, "resume", 1, *agent, "--json")
+    assert [step["verdict"] for step in json.loads(done.stdout)["steps"]] == ["correct"]
 
 
 def test_commands_that_share_a_home_keep_their_own_llm_and_survive_each_other(home, task, tmp_path):
