@@ -105,6 +105,18 @@ def test_work_on_a_side_stream_does_not_escape_the_timer(on_gpu, top, side):
     assert not_faster(verdict), verdict.timing
 
 
+def test_timed_calls_share_a_core_with_the_arbiter_and_move_on_together(on_gpu):
+    forward = """
+    if len(cores := os.sched_getaffinity(0)) == 1:
+        assert cores == os.sched_getaffinity(os.getppid()), "apart from the arbiter"
+        self.seen |= cores
+        assert len(self.seen) < 2, "on a second core"
+    return 2 * x
+    """
+    watching = kernel(forward, init="self.seen = set()", top="import os")
+    assert "AssertionError: on a second core" in on_gpu(DOUBLE, watching).reason
+
+
 def test_fresh_memory_does_not_hold_the_answer(on_gpu):
     verdict = on_gpu(PRODUCT, kernel("return torch.empty_like(x)"))
     assert verdict.verdict == "rejected"

@@ -22,7 +22,6 @@ from apps.benchmarks.judge.verdict import Limits
 from kernelhub.runtime.toolchain import first_errors
 
 PATROL_SECONDS = 0.1
-SPIN_SECONDS = 0.05
 STOP_SECONDS = 5.0
 DYING_SECONDS = 2.0
 MAX_REASON = 4000
@@ -101,12 +100,8 @@ class Party:
         self.stop()
         return value
 
-    def listen(self, answer: Any, *, spin: bool = False) -> Any:
-        """The answer, with the party still running. Spinning saves the time that it takes to wake."""
-        if spin:
-            until = time.monotonic() + SPIN_SECONDS
-            while not select.select([self.channel], [], [], 0)[0] and time.monotonic() < until:
-                pass
+    def listen(self, answer: Any) -> Any:
+        """The answer, with the party still running."""
         try:
             reply = msgspec.msgpack.decode(self._read(), type=wire.Reply)
             if not reply.error:

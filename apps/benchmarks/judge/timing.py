@@ -1,5 +1,6 @@
 """Times a kernel against the reference, on new values at every call, by a clock that neither can touch."""
 
+import itertools
 import math
 import os
 import secrets
@@ -19,13 +20,12 @@ from apps.benchmarks.judge.pair import Pair, Result, Side
 from apps.benchmarks.judge.probes import Kind, Probe
 from apps.benchmarks.judge.verdict import Facts, Timing
 
-FEWEST_CALLS, MOST_CALLS = 20, 200
+FEWEST_CALLS, MOST_CALLS, CALLS_ON_A_CORE = 20, 200, 5
 EXTRA_SECONDS = 1.2  # More calls are begun for this long, while the interval is wide or the clocks disagree.
-WANTED_INTERVAL = 0.03
+WANTED_INTERVAL = 0.02
 KEPT_BYTES, KEPT_RESULTS = 1 << 29, 8
 BATCH_MS, LARGEST_BATCH, BATCHES, CHECKED_IN_BATCH = 5.0, 24, 3, 6
 BATCH_MEMORY = 1 / 12
-TF32_CALLS = 5  # On each of two cores.
 SPOTS = 4096
 BUSY_SECONDS = 8e-4  # A change of process costs a fraction of this, and a time slice more.
 
@@ -43,7 +43,8 @@ class Stopwatch:
         self.offset = secrets.randbits(30)
         self.delays: list[float] = []
         self.rounds = 0
-        self.cores: list[int] = []
+        self.cores = os.sched_getaffinity(0)
+        self.tour = itertools.cycle(secrets.SystemRandom().sample(sorted(self.cores), len(self.cores)))
 
     def warm_up(self) -> None:
         """Calls that are checked but not timed. Their results all stay alive, to show a kernel that reuses memory."""
@@ -61,18 +62,18 @@ class Stopwatch:
     def run(self) -> Timing:
         """The caller has the device to itself."""
         self._settle()
-        with self._on_own_cores():
-            readings = self._rounds()
-            deadline = time.monotonic() + EXTRA_SECONDS
-            while True:
-                ours, theirs = [reading for reading, _ in readings], [reading for _, reading in readings]
-                found = estimate(ours, theirs)
-                is_sharp = found.agreed and found.high - found.low < WANTED_INTERVAL * found.low
-                if is_sharp or len(readings) >= MOST_CALLS or time.monotonic() > deadline:
-                    break
-                readings += self._rounds()
-            if self.pair.host.gpu and statistics.median(self.delays) > BUSY_SECONDS:
-                self._blame()
+        readings = self._rounds()
+        deadline = time.monotonic() + EXTRA_SECONDS
+        while True:
+            ours, theirs = [reading for reading, _ in readings], [reading for _, reading in readings]
+            found = estimate(ours, theirs)
+            is_sharp = found.agreed and found.high - found.low < WANTED_INTERVAL * found.low
+            if is_sharp or len(readings) >= MOST_CALLS or time.monotonic() > deadline:
+                break
+            readings += self._rounds()
+        if self.pair.host.gpu and statistics.median(self.delays) > BUSY_SECONDS:
+            self._blame()
+        with self._on_next_core():
             found = estimate(ours, theirs, self._sustained(found) if self.check else 0.0)
         return Timing(
             kernel_ms=found.kernel_ms,
@@ -90,11 +91,10 @@ class Stopwatch:
         """Milliseconds for the reference with TF32 matrix products. The caller has the device to itself."""
         reference, times = self.pair.reference, []
         before = reference.ask("allow_tf32", bool, allowed=True)
-        with self._on_own_cores():
-            for _ in range(2):
-                self._swap_cores()
-                calls = [self._eager_ms(number) for number in range(1 + TF32_CALLS)]
-                times += calls[1:]  # The first warms the core, and loads cuBLAS's kernels.
+        for _ in range(2):
+            with self._on_next_core():
+                calls = [self._eager_ms(number) for number in range(1 + CALLS_ON_A_CORE)]
+            times += calls[1:]  # The first warms the core, and loads cuBLAS's kernels.
         reference.ask("allow_tf32", bool, allowed=before)
         return statistics.median(times)
 
@@ -119,7 +119,7 @@ class Stopwatch:
 
     def _call(self, side: Side, poison: bool) -> tuple[Reading, Result, Spots]:
         start = self._start(side, "call", poison=poison)
-        called: Called = side.party.listen(Called, spin=bool(self.pair.host.gpu))
+        called: Called = side.party.listen(Called)
         outer, spots = self._stop(side, start, called.layout.blocks)
         return Reading(called.nanoseconds / 1e6, outer), side.read(called.layout), spots
 
@@ -140,7 +140,7 @@ class Stopwatch:
         chosen = {count - 1, *secrets.SystemRandom().sample(range(count), min(count, CHECKED_IN_BATCH))}
         rooms = [pair.hand_over(pair.draw(probe), queue=index) for index, probe in enumerate(probes)]
         start = self._start(kernel, "call_queued")
-        outputs: list[list[Block]] = kernel.party.listen(list[list[Block]], spin=bool(pair.host.gpu))
+        outputs: list[list[Block]] = kernel.party.listen(list[list[Block]])
         if len(outputs) != count:
             kernel.party.fail("left out some calls of a batch")
         blocks = [block for index in sorted(chosen, reverse=True) for block in outputs[index] + rooms[index].blocks]
@@ -204,28 +204,27 @@ class Stopwatch:
             raise Rejected(f"The kernel passed at first, but not when it was called again. {fault}") from fault
 
     @contextmanager
-    def _on_own_cores(self) -> Iterator[None]:
-        """On a GPU each side gets a core, whose caches then stay warm. The arbiter keeps off both."""
-        cores = os.sched_getaffinity(0)
-        if self.pair.host.gpu and len(cores) > 2:
-            self.cores = secrets.SystemRandom().sample(sorted(cores), 2)
-            os.sched_setaffinity(0, cores - set(self.cores))
+    def _on_next_core(self) -> Iterator[None]:
+        """On a GPU the arbiter and both sides take turns on one core, which thus never sleeps and draws no other work.
+
+        A core that has slept launches more slowly, by an amount that drifts. Cores also differ, so each has few calls.
+        """
+        self._confine({next(self.tour)})
         try:
             yield
         finally:
-            os.sched_setaffinity(0, cores)
+            self._confine(self.cores)
 
-    def _swap_cores(self) -> None:
-        """Cores differ, and a model that is bound by its launches would show that."""
-        self.cores.reverse()
-        for side, core in zip((self.pair.kernel, self.pair.reference), self.cores, strict=False):
-            os.sched_setaffinity(side.party.pid, {core})
+    def _confine(self, cores: set[int]) -> None:
+        if self.pair.host.gpu:
+            for pid in (0, self.pair.kernel.party.pid, self.pair.reference.party.pid):
+                os.sched_setaffinity(pid, cores)
 
     def _rounds(self) -> list[tuple[Reading, Reading]]:
         readings = []
-        for _ in range(2):
-            self._swap_cores()
-            readings += [self._round() for _ in range(FEWEST_CALLS // 2)]
+        for _ in range(FEWEST_CALLS // CALLS_ON_A_CORE):
+            with self._on_next_core():
+                readings += [self._round() for _ in range(CALLS_ON_A_CORE)]
         return readings
 
     def _is_quiet(self) -> bool:
