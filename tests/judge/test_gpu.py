@@ -117,6 +117,28 @@ def test_timed_calls_share_a_core_with_the_arbiter_and_move_on_together(on_gpu):
     assert "AssertionError: on a second core" in on_gpu(DOUBLE, watching).reason
 
 
+def test_a_decoy_call_shows_the_kernel_only_values_that_it_has_answered(on_gpu):
+    """The kernel spoils its answer to values that it has had before. Were any of those checked, it would fail."""
+    forward = """
+    is_new = (key := (x[0, 0].item(), x[-1, -1].item(), x[7, 9].item())) not in self.seen
+    self.seen.add(key)
+    self.decoys += not is_new
+    assert self.decoys < {}, "enough decoys"
+    return x * (2 if is_new else 3)
+    """
+    patient, counting = (
+        on_gpu(DOUBLE, kernel(forward.format(limit), init="self.seen, self.decoys = set(), 0")) for limit in (9999, 20)
+    )
+    assert (patient.verdict, patient.reason) == ("correct", "")
+    assert "enough decoys" in counting.reason
+
+
+@pytest.mark.parametrize("forward", ["return x.add_(1) * 2", "return x.mul_(x.gt(0) * 0.5 + 0.5) * 2"])
+def test_a_task_that_changes_its_input_is_called_once_on_each(on_gpu, forward):
+    verdict = on_gpu(task(forward, "[torch.rand(512, 512)]"), kernel(forward))
+    assert (verdict.verdict, verdict.reason) == ("correct", "")
+
+
 def test_fresh_memory_does_not_hold_the_answer(on_gpu):
     verdict = on_gpu(PRODUCT, kernel("return torch.empty_like(x)"))
     assert verdict.verdict == "rejected"

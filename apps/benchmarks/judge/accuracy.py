@@ -126,6 +126,10 @@ class Accuracy:
         if not self.sensitive:
             raise self._refusal(is_imprecise=True)
 
+    @property
+    def changes_inputs(self) -> bool:
+        return any(path.startswith("input") for pool in self.pools.values() for path in pool.dtypes)
+
     def results(self) -> list[ProbeResult]:
         return [pool.summary() for pool in self.pools.values() if pool.usable]
 

@@ -19,6 +19,7 @@ from apps.benchmarks.judge.verdict import Bottleneck, DeviceInfo, Facts, Job, Ke
 from kernelhub.paths import write_private
 from kernelhub.runtime.toolchain import digest
 
+GPU_TIMING = 2  # Raised when a GPU's calls are timed in a new way, so that no board ranks two ways together.
 LARGEST_FLUSH = 256 << 20
 SATURATED = 0.6
 LEAST_OF_NOMINAL = 0.8
@@ -46,7 +47,7 @@ def gpu(index: int, device: str) -> DeviceInfo:
         id=device,
         kind="cuda",
         name=card.name,
-        stack=f"torch {torch.__version__}{triton}, driver {version[0] if version else 'unknown'}",
+        stack=f"torch {torch.__version__}{triton}, driver {version[0] if version else 'unknown'}, timing {GPU_TIMING}",
         memory=card.total_memory,
         processors=card.multi_processor_count,
         cache=card.L2_cache_size,

@@ -57,6 +57,7 @@ class Guest:
         self.twin: nn.Module | None = None
         self.arguments: list[Any] = []
         self.cotangents: list[torch.Tensor] = []
+        self.earlier: tuple[list[Any], list[torch.Tensor]] | None = None
         self.output_types: dict[str, list[tuple[torch.Size, torch.dtype]]] = {}  # By axes.
         self.results: deque[Any] = deque()
         self.buffers: list[torch.Tensor] = []
@@ -147,11 +148,13 @@ class Guest:
     def drop_inputs(self) -> None:
         self.arguments, self.cotangents = [], []
 
-    def prepare(self, wanted: Any, moved: bool, keep: int, queue: int | None) -> Layout:
+    def prepare(self, wanted: Any, moved: bool, keep: int, queue: int | None, hold: bool = False) -> Layout:
         """Make room for inputs like the reference's, at the same addresses or at others. `keep` results stay alive.
 
-        With `queue`, the inputs take that place in a batch, and get memory of their own.
+        With `queue`, the inputs take that place in a batch, and get memory of their own. With `hold`, the last call's
+        inputs stay for `decoy`, until the arbiter writes over them.
         """
+        self.earlier = (self.arguments, self.cotangents) if hold else None
         if queue is not None:
             self.buffers, self.queue, self.outputs = [], self.queue[:queue], []
         like = msgspec.convert(wanted, Layout)
@@ -188,6 +191,13 @@ class Guest:
             self.synchronize()
             elapsed = perf_counter_ns() - start
         return Called(self._described(output=output, input=self.arguments), elapsed)
+
+    def decoy(self) -> None:
+        """What `call` does, to fill the host's caches with it. The result is dropped."""
+        arguments, cotangents = self.earlier or (self.arguments, self.cotangents)
+        self._rehearse()
+        layout.describe(output=self._run(self.model, arguments, cotangents), input=arguments)
+        self.synchronize()
 
     def call_queued(self) -> list[list[layout.Block]]:
         """Where each call of the batch put its output."""

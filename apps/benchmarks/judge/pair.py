@@ -50,7 +50,7 @@ class Side:
         self.finish_loading()
         if self._failure:
             raise self._failure
-        seconds = self.call_seconds() if request == "call" else self.job.build_timeout
+        seconds = self.call_seconds() if request in ("call", "decoy") else self.job.build_timeout
         return self.party.ask(request, answer, seconds=seconds, **arguments)
 
     def call_seconds(self) -> float:
@@ -172,21 +172,31 @@ class Pair:
         devices.synchronize(self.info.kind)
         return drawn
 
-    def hand_over(self, drawn: Layout, *, moved: bool = True, keep: int = 0, queue: int | None = None) -> Layout:
-        """Copy the reference's inputs to the kernel, which is stopped until its call."""
+    def hand_over(self, drawn: Layout, *, queue: int | None = None) -> Layout:
+        room = self.make_room(drawn, queue=queue)
+        self.fill(room, drawn)
+        return room
+
+    def make_room(
+        self, drawn: Layout, *, moved: bool = True, keep: int = 0, queue: int | None = None, hold: bool = False
+    ) -> Layout:
+        """Where the kernel takes inputs like the reference's. It learns nothing of their values."""
         kernel = self.kernel
         if kernel.weights != self.weights:
             kernel.build(self.weights)
             if self.copy_weights:
                 self.match_weights(write=True)
-        room: Layout = kernel.ask("prepare", Layout, wanted=drawn, moved=moved, keep=keep, queue=queue)
-        with kernel.accessed():
+        room: Layout = kernel.ask("prepare", Layout, wanted=drawn, moved=moved, keep=keep, queue=queue, hold=hold)
+        return room
+
+    def fill(self, room: Layout, drawn: Layout) -> None:
+        """Copy the reference's inputs to the kernel, which is stopped until its call."""
+        with self.kernel.accessed():
             if room.views != drawn.views or len(room.blocks) != len(drawn.blocks):
                 raise Unreadable("the inputs were not laid out as asked")
             for origin, target in zip(drawn.blocks, room.blocks, strict=True):
-                kernel.memory.write(target, self.reference.memory.read(origin))
+                self.kernel.memory.write(target, self.reference.memory.read(origin))
         devices.synchronize(self.info.kind)
-        return room
 
     def exact(self, **options: Any) -> Result:
         result = self.reference.read(self.reference.ask("exact", Layout, **options))

@@ -11,14 +11,15 @@ from contextlib import contextmanager
 
 import torch
 
-from apps.benchmarks.judge import devices, form
+from apps.benchmarks.judge import decoys, devices, form
+from apps.benchmarks.judge.accuracy import Accuracy
 from apps.benchmarks.judge.clocks import Estimate, Reading, estimate
 from apps.benchmarks.judge.faults import Crowded, Mismatch, Rejected, Unavailable
 from apps.benchmarks.judge.guest import Called
 from apps.benchmarks.judge.layout import Block, Layout
 from apps.benchmarks.judge.pair import Pair, Result, Side
-from apps.benchmarks.judge.probes import Kind, Probe
-from apps.benchmarks.judge.verdict import Facts, Timing
+from apps.benchmarks.judge.probes import Probe
+from apps.benchmarks.judge.verdict import Timing
 
 FEWEST_CALLS, MOST_CALLS, CALLS_ON_A_CORE = 20, 200, 5
 EXTRA_SECONDS = 1.2  # More calls are begun for this long, while the interval is wide or the clocks disagree.
@@ -34,10 +35,12 @@ Spots = dict[Block, torch.Tensor]
 
 
 class Stopwatch:
-    def __init__(self, pair: Pair, facts: Facts, kinds: list[Kind], check: Check | None) -> None:
-        self.pair, self.kinds, self.check = pair, kinds, check
+    def __init__(self, pair: Pair, accuracy: Accuracy, check: Check | None) -> None:
+        self.pair, self.kinds, self.check = pair, accuracy.sensitive, check
         self.flusher = devices.Flusher(pair.info)
-        self.call_bytes = max(facts.compulsory_bytes - facts.weight_bytes, 1)
+        self.call_bytes = max(accuracy.facts.compulsory_bytes - accuracy.facts.weight_bytes, 1)
+        self.can_repeat = bool(pair.host.gpu) and not accuracy.changes_inputs
+        self.quickest = {pair.kernel: math.inf, pair.reference: math.inf}
         self.kept: list[Spots] = []
         self.pinned: list[Spots] = []
         self.offset = secrets.randbits(30)
@@ -54,7 +57,7 @@ class Stopwatch:
             pair.reference.trim(results=True)
             pair.kernel.trim(results=True)
         for number in range(count):
-            self._round(keep=count - 1, poison=True)
+            self._round(keep=count - 1, timed=False)
             if number == 0 and count == KEPT_RESULTS:
                 pair.kernel.ask("pin")
                 self.pinned = self.kept[-1:]
@@ -100,22 +103,37 @@ class Stopwatch:
 
     def _eager_ms(self, number: int) -> float:
         self.pair.draw(Probe(self.kinds[number % len(self.kinds)]))
+        if self.can_repeat:
+            self._warm(self.pair.reference, self.pair.kernel)
         return self._call(self.pair.reference, False)[0].fine
 
-    def _round(self, *, keep: int = 1, poison: bool = False) -> tuple[Reading, Reading]:
+    def _round(self, *, keep: int = 1, timed: bool = True) -> tuple[Reading, Reading]:
         pair, number = self.pair, self.rounds
         self.rounds += 1
         probe = Probe(self.kinds[number // 2 % len(self.kinds)])
         self.kept = self.kept[-keep:]
-        pair.hand_over(pair.draw(probe), moved=number % 3 == 0, keep=keep)
+        drawn, is_warmed, calls = pair.draw(probe), timed and self.can_repeat, {}
+        room = pair.make_room(drawn, moved=number % 3 == 0, keep=keep, hold=is_warmed)
+        if not is_warmed:
+            pair.fill(room, drawn)
         order = (pair.kernel, pair.reference) if number % 2 else (pair.reference, pair.kernel)
-        calls = {side: self._call(side, poison) for side in order}
+        for side, other in (order, order[::-1]):
+            if is_warmed:
+                self._warm(side, other)
+                if side is pair.kernel:
+                    pair.fill(room, drawn)  # Only now: a kernel never runs untimed on values that it has yet to answer.
+            calls[side] = self._call(side, not timed)
+            self.quickest[side] = min(self.quickest[side], calls[side][0].fine)
         (ours, got, spots), (theirs, expected, _) = calls[pair.kernel], calls[pair.reference]
         if self.check:
             self._check_finished(spots)
             self._check_kept(got.layout)
             self._check_values(probe, got, expected)
         return ours, theirs
+
+    def _warm(self, side: Side, other: Side) -> None:
+        for _ in range(decoys.count(self.quickest[side], self.quickest[other])):
+            side.ask("decoy")
 
     def _call(self, side: Side, poison: bool) -> tuple[Reading, Result, Spots]:
         start = self._start(side, "call", poison=poison)

@@ -126,7 +126,7 @@ class Trial:
             for case in cases:
                 clock.close()
                 with case.chosen(pair):
-                    stopwatch = Stopwatch(pair, case.facts, case.accuracy.sensitive, case.accuracy.check_timed)
+                    stopwatch = Stopwatch(pair, case.accuracy, case.accuracy.check_timed)
                     with self._phase("warm up"):
                         stopwatch.warm_up()
                     with self._phase("wait"):
@@ -201,7 +201,7 @@ class Trial:
     def _beside(self, pair: Pair, case: Checked, kernel: Timing, check: Check | None) -> float:
         """A baseline's time. It and the kernel were each timed beside eager, which carries one over to the other."""
         with case.chosen(pair):
-            stopwatch = Stopwatch(pair, case.facts, case.accuracy.sensitive, check)
+            stopwatch = Stopwatch(pair, case.accuracy, check)
             stopwatch.warm_up()
             with self.host.gate.timing():
                 baseline = stopwatch.run()
