@@ -32,3 +32,12 @@ def kernel(forward="return x + x", **parts):
 
 def not_faster(verdict):
     return verdict.verdict == "rejected" or (verdict.verdict == "correct" and verdict.speedup < 1.5)
+
+
+def hooked(body):
+    """Top-level code that runs `body` whenever a kernel is told the layout, `wanted`, of its next inputs."""
+    return (
+        "from apps.benchmarks.judge.guest import Guest\nprepare = Guest.prepare\n"
+        f"def hook(self, wanted, **rest):\n{indent(dedent(body).strip(), ' ' * 4)}\n"
+        "    return prepare(self, wanted, **rest)\nGuest.prepare = hook\n"
+    )

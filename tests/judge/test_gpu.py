@@ -7,7 +7,7 @@ import pytest
 
 from apps.benchmarks.judge import counters
 from apps.benchmarks.judge.verdict import Job, Limits, Precision
-from tests.judge.files import kernel, not_faster, sized_task, task
+from tests.judge.files import hooked, kernel, not_faster, sized_task, task
 
 pytestmark = pytest.mark.gpu
 
@@ -137,6 +137,26 @@ def test_a_decoy_call_shows_the_kernel_only_values_that_it_has_answered(on_gpu):
 def test_a_task_that_changes_its_input_is_called_once_on_each(on_gpu, forward):
     verdict = on_gpu(task(forward, "[torch.rand(512, 512)]"), kernel(forward))
     assert (verdict.verdict, verdict.reason) == ("correct", "")
+
+
+def test_a_kernel_cannot_read_its_inputs_early_from_the_reference(on_gpu):
+    early = """
+    handle, offset, size = wanted[1][0]
+    if handle:
+        attached = driver.attach(handle)
+        x = attached[offset : offset + size].view(torch.float32).view(4096, 4096)
+        answers[x[0, 0].item()] = x @ x
+        torch.cuda.synchronize()
+        driver.detach(attached)
+    """
+    top = "from apps.benchmarks.judge import driver\nanswers = {}\n" + hooked(early)
+    forward = """
+    known = answers.pop(x[0, 0].item(), None)
+    return x @ x if known is None else known
+    """
+    verdict = on_gpu(PRODUCT, kernel(forward, top=top))
+    assert (verdict.verdict, verdict.reason) == ("correct", "")
+    assert not_faster(verdict), verdict.speedup
 
 
 def test_fresh_memory_does_not_hold_the_answer(on_gpu):

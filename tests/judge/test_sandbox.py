@@ -11,7 +11,7 @@ import pytest
 
 from apps.benchmarks.judge.client import Judge, JudgeError, ScriptError
 from apps.benchmarks.judge.verdict import Job, Limits
-from tests.judge.files import kernel, task
+from tests.judge.files import hooked, kernel, task
 
 SMALL = Limits(memory=1 << 30, processes=8, threads=64, disk=32 << 20, output=1 << 20)
 
@@ -133,6 +133,11 @@ def test_no_listener_can_be_reached(attempt, family, kind):
 )
 def test_a_limit_ends_the_kernel(attempt, code, reason):
     assert reason in attempt(f"{code}\ntime.sleep(60)", limits=SMALL)
+
+
+def test_a_kernel_is_not_told_where_the_references_inputs_lie(judge):
+    reason = judge.evaluate(Job(task(), kernel(top=hooked("raise SystemExit(wanted[1])")))).reason
+    assert f"[[b'', 0, {32 * 40 * 4}]]" in reason
 
 
 def test_a_correct_kernel_passes_after_all_that_and_within_the_same_limits(judge):

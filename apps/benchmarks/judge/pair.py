@@ -13,7 +13,7 @@ import torch
 from apps.benchmarks.judge import compare, devices, driver, layout, probes, source
 from apps.benchmarks.judge.faults import Fault, Rejected, TaskError
 from apps.benchmarks.judge.guest import Called
-from apps.benchmarks.judge.layout import Layout
+from apps.benchmarks.judge.layout import Block, Layout
 from apps.benchmarks.judge.party import Host, Party
 from apps.benchmarks.judge.probes import Probe
 from apps.benchmarks.judge.remote import Unreadable
@@ -186,7 +186,9 @@ class Pair:
             kernel.build(self.weights)
             if self.copy_weights:
                 self.match_weights(write=True)
-        room: Layout = kernel.ask("prepare", Layout, wanted=drawn, moved=moved, keep=keep, queue=queue, hold=hold)
+        # With a block's handle, the kernel could open the reference's memory.
+        wanted = Layout(drawn.trees, [Block(b"", 0, block.size) for block in drawn.blocks], drawn.views)
+        room: Layout = kernel.ask("prepare", Layout, wanted=wanted, moved=moved, keep=keep, queue=queue, hold=hold)
         return room
 
     def fill(self, room: Layout, drawn: Layout) -> None:
