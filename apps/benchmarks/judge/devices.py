@@ -90,6 +90,11 @@ class Flusher:
         self.buffer.sum()
         synchronize(self.kind)
 
+    def absorb(self, data: torch.Tensor) -> None:
+        """Copy as many of these bytes as fit."""
+        room = self.buffer.view(torch.uint8)
+        room[: len(data)].copy_(data[: len(room)])
+
     def delay(self) -> float:
         """Seconds until a trivial operation is done. It takes a whole time slice if another process has the GPU."""
         return _seconds(lambda: self.buffer[:1].zero_(), self.kind)

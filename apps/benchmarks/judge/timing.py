@@ -25,7 +25,7 @@ FEWEST_CALLS, MOST_CALLS, CALLS_ON_A_CORE = 20, 200, 5
 EXTRA_SECONDS = 1.2  # More calls are begun for this long, while the interval is wide or the clocks disagree.
 WANTED_INTERVAL = 0.02
 KEPT_BYTES, KEPT_RESULTS = 1 << 29, 8
-BATCH_MS, LARGEST_BATCH, BATCHES, CHECKED_IN_BATCH = 5.0, 24, 3, 6
+BATCH_MS, LARGEST_BATCH, BATCHES, CHECKED_IN_BATCH = 5.0, 48, 3, 6
 BATCH_MEMORY = 1 / 12
 SPOTS = 4096
 BUSY_SECONDS = 8e-4  # A change of process costs a fraction of this, and a time slice more.
@@ -102,9 +102,10 @@ class Stopwatch:
         return statistics.median(times)
 
     def _eager_ms(self, number: int) -> float:
-        self.pair.draw(Probe(self.kinds[number % len(self.kinds)]))
+        drawn = self.pair.draw(Probe(self.kinds[number % len(self.kinds)]))
         if self.can_repeat:
             self._warm(self.pair.reference, self.pair.kernel)
+            self._mimic_fill(drawn)
         return self._call(self.pair.reference, False)[0].fine
 
     def _round(self, *, keep: int = 1, timed: bool = True) -> tuple[Reading, Reading]:
@@ -122,6 +123,8 @@ class Stopwatch:
                 self._warm(side, other)
                 if side is pair.kernel:
                     pair.fill(room, drawn)  # Only now: a kernel never runs untimed on values that it has yet to answer.
+                else:
+                    self._mimic_fill(drawn)
             calls[side] = self._call(side, not timed)
             self.quickest[side] = min(self.quickest[side], calls[side][0].fine)
         (ours, got, spots), (theirs, expected, _) = calls[pair.kernel], calls[pair.reference]
@@ -134,6 +137,14 @@ class Stopwatch:
     def _warm(self, side: Side, other: Side) -> None:
         for _ in range(decoys.count(self.quickest[side], self.quickest[other])):
             side.ask("decoy")
+
+    def _mimic_fill(self, drawn: Layout) -> None:
+        """Copying inputs cools the host's caches a little, so the reference's call follows a copy too."""
+        reference = self.pair.reference
+        with reference.accessed():
+            for block in drawn.blocks:
+                self.flusher.absorb(reference.memory.read(block))
+        devices.synchronize(self.pair.info.kind)
 
     def _call(self, side: Side, poison: bool) -> tuple[Reading, Result, Spots]:
         start = self._start(side, "call", poison=poison)
