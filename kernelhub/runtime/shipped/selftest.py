@@ -24,6 +24,7 @@ STATISTICS = ("running_mean", "running_var")
 TIED_SHARE = 0.01  # Of an integer result, which rounding may decide either way.
 SLACK, SLACK_MS = 0.05, 0.02
 REST = 5  # Times a call's length. The judge pauses between calls too; with none, a GPU lowers its clock.
+DECOYS, SHORT_MS = 2, 10.0  # On a GPU, untimed calls warm the host before a short one.
 CALLS, TIMING_SECONDS, LARGEST_FLUSH = 100, 1.5, 256 << 20
 
 
@@ -116,7 +117,7 @@ class Checks:
         return f"error {max(errors):.2g}, with changed inputs"
 
     def timing(self) -> str:
-        """As the judge times: one call on new values with cold caches, until the device is idle."""
+        """As the judge times: one call with the device's cache flushed, until the device is idle."""
         manifest, lines, slow = self.package.manifest, [], False
         bare = bind(self.package.make_kernel, weights_of(self.model))
         for axes, judged in zip(self.package.interface.workloads, manifest["judged_ms"], strict=True):
@@ -231,10 +232,13 @@ class Checks:
         outputs = nests.tensors_of(self.reference(*self.draw(axes))) if gradients else []
         cotangents = [_pattern(x) for x in outputs if x.is_floating_point()]
         times: list[list[float]] = [[] for _ in models]
-        deadline, rehearsal = 0.0, nn.ReLU()
+        deadline, rehearsal, can_repeat = 0.0, nn.ReLU(), device == "cuda" and not self.package.interface.mutated
         while len(times[0]) < 10 or (len(times[0]) < CALLS and time.monotonic() < deadline):
             for model, found in zip(models, times, strict=True):
                 inputs = self.draw(axes)
+                decoys = DECOYS * (can_repeat and min(found, default=0) < SHORT_MS)
+                for _ in range(decoys):
+                    self.run(model, self.model, inputs, cotangents)
                 flush.sum()
                 for _ in range(2):
                     with torch.no_grad():
@@ -245,7 +249,7 @@ class Checks:
                 wait()
                 found.append((time.perf_counter_ns() - start) / 1e6)
                 del result
-                time.sleep(REST * found[-1] / 1e3 * (device == "cuda"))
+                time.sleep(REST * (1 + decoys) * found[-1] / 1e3 * (device == "cuda"))
             deadline = deadline or time.monotonic() + TIMING_SECONDS
         return [statistics.median(found[2:]) for found in times]
 
