@@ -1,7 +1,7 @@
 """A built source, with a callable for each of its entry points."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -10,7 +10,6 @@ import torch
 from . import extension, quick, signature, toolchain
 
 Extent = int | Sequence[int]
-KIND = attrgetter("dtype", "is_cuda", "is_cpu")
 DEFAULT_BUILD = "quick" if __package__ == "kernelhub.runtime" else "extension"  # Any other copy is in a wheel.
 
 # By namespace. An operator can be defined only once in a process, and lives as long as its torch library does.
@@ -25,12 +24,10 @@ class Function:
 
     def __init__(self, declared: signature.Signature, operator: Any, launcher: quick.Launcher) -> None:
         self.signature, self.operator, self.launcher = declared, operator, launcher
-        self.on_gpu = declared.device == "cuda"
+        self.on_gpu, self.kind = declared.device == "cuda", attrgetter("dtype", f"is_{declared.device}")
         self.passed: set[tuple[Any, ...]] = set()  # The kinds of arguments, all tensors, that were checked.
 
-    def __call__(
-        self, *arguments: Any, grid: Extent | None = None, block: Extent | None = None, shared: int = 0
-    ) -> None:
+    def call(self, *arguments: Any, grid: Extent | None = None, block: Extent | None = None, shared: int = 0) -> None:
         if not self.on_gpu:
             launch: tuple[list[int], ...] = ()
         elif type(grid) is int and type(block) is int and grid:
@@ -49,7 +46,7 @@ class Function:
     def raw(self, arguments: tuple[Any, ...]) -> Iterable[Any]:
         """Checked, and with addresses for tensors."""
         try:
-            kinds = tuple(map(KIND, arguments))
+            kinds = tuple(map(self.kind, arguments))
         except AttributeError:
             self.signature.check(arguments)
             return [
@@ -68,9 +65,9 @@ class Library:
         namespace = f"kernelhub_{toolchain.digest(__package__, language, source, tuple(flags), as_extension)}"
         if namespace not in BUILT:
             BUILT[namespace] = _build(namespace, language, source, flags, as_extension)
-        vars(self).update(BUILT[namespace][1])
+        vars(self).update({name: function.call for name, function in BUILT[namespace][1].items()})
 
-    def __getattr__(self, name: str) -> Function:
+    def __getattr__(self, name: str) -> Callable[..., None]:
         raise AttributeError(f"The source has no entry point `{name}`. It has: {', '.join(vars(self))}")
 
 

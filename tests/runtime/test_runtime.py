@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 
@@ -89,7 +91,7 @@ def test_a_compile_error_gives_the_line_of_the_source(build, source, place):
 
 
 def test_cuda_compiles_without_a_gpu():
-    assert cuda(AXPY_CUDA).axpy.launcher.image.startswith(b"\x7fELF")
+    assert cuda(AXPY_CUDA).axpy.__self__.launcher.image.startswith(b"\x7fELF")
 
 
 def test_only_plain_top_level_functions_are_entry_points():
@@ -132,7 +134,30 @@ def test_cuda_launches_on_the_current_stream_so_that_a_graph_captures_it(build, 
     torch.testing.assert_close(out, 4 * x)
 
 
+@pytest.mark.gpu
+def test_every_type_of_parameter_arrives_from_any_thread():
+    ops = cuda("""
+    __global__ void echo(bool a, double b, int c, double* out, float d, bool e, unsigned f, long g, size_t h, float i) {
+        double all[] = {double(a), b, double(c), d, double(e), double(f), double(g), double(h), i};
+        for (int n = 0; n < 9; ++n) out[n] = all[n];
+    }
+    __global__ void nothing() {}""")
+    outs = torch.zeros(64, 9, dtype=torch.float64, device="cuda")
+    values = [[True, 0.1, -n, 0.5, False, 2**32 - 1, -(2**40), 2**63, n] for n in range(64)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda given, out: ops.echo(*given[:3], out, *given[3:], grid=1, block=1), values, outs))
+    ops.nothing(grid=(1, 2, 3), block=1)
+    assert outs.tolist() == values
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("grid", "block", "cause"), [(1, 2048, "INVALID_VALUE"), (-1, 1, ""), (1.5, 1, "integer")])
+def test_a_launch_that_cannot_be_made_is_named(grid, block, cause):
+    with pytest.raises(RuntimeError, match=rf"nothing failed to launch with grid=\[{grid}, 1, 1\].*{cause}"):
+        cuda("__global__ void nothing() {}").nothing(grid=grid, block=block)
+
+
 @pytest.mark.parametrize("header", ["cuda_pipeline.h", "cooperative_groups.h", "cub/warp/warp_reduce.cuh", "cfloat"])
 def test_cuda_headers_and_the_sized_integers_get_along(header):
     source = f"#include <{header}>\n__global__ void f(float* x, long a, int64_t b) {{ x[min(a, b)] = -INFINITY; }}"
-    assert cuda(source).f.launcher.image.startswith(b"\x7fELF")
+    assert cuda(source).f.__self__.launcher.image.startswith(b"\x7fELF")

@@ -17,7 +17,7 @@ from torch.autograd.profiler import profile, record_function
 
 from apps.benchmarks.judge import counters, driver, source
 from apps.benchmarks.judge.verdict import KernelTime, Language
-from kernelhub.runtime import library, quick
+from kernelhub.runtime import launching, library
 
 Run = Callable[[], object]
 VENDORS = re.compile(r"\bat::|\bcub::|cutlass|cudnn|cublas")
@@ -91,8 +91,8 @@ def _spills() -> dict[str, int]:
     """Bytes of local memory for each thread, by kernel name."""
     found = {}
     for item in gc.get_objects():
-        if type(item) is quick.CudaLauncher and item.functions:
-            found[item.name] = driver.local_bytes(int(item.functions[0]))
+        if type(item) is launching.CudaLauncher and item.functions:
+            found[item.name] = driver.local_bytes(item.functions[0].value or 0)
         elif type(item).__name__ == "CompiledKernel" and hasattr(item, "n_spills"):
             found[item.name] = 4 * item.n_spills
     return found
