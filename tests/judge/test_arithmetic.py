@@ -7,7 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from apps.benchmarks.judge import compare, decoys
+from apps.benchmarks.judge import compare
 from apps.benchmarks.judge.clocks import Reading, estimate
 
 INF = math.inf
@@ -70,10 +70,3 @@ def test_no_time_is_believed_below_a_calls_share_of_a_batch():
 def test_no_time_is_believed_below_what_the_arbiter_can_resolve():
     noisy = [Reading(4.0, 4.3 + step / 100) for step in range(20)]
     assert estimate([Reading(0.0, 4.3 - 4)] * 20, noisy).kernel_ms > 0.01
-
-
-@pytest.mark.parametrize(
-    ("times", "counts"), [((0.1, 0.3), (2, 2)), ((0.1, 80), (2, 1)), ((9, 11), (1, 1)), ((10, 80), (0, 0))]
-)
-def test_both_sides_get_decoy_calls_or_neither_does(times, counts):
-    assert (decoys.count(*times), decoys.count(*reversed(times))) == counts

@@ -117,18 +117,20 @@ def test_timed_calls_share_a_core_with_the_arbiter_and_move_on_together(on_gpu):
     assert "AssertionError: on a second core" in on_gpu(DOUBLE, watching).reason
 
 
-def test_a_decoy_call_shows_the_kernel_only_values_that_it_has_answered(on_gpu):
+def test_a_decoy_call_shows_no_new_values_and_leaves_no_answer_in_memory(on_gpu):
     """The kernel spoils its answer to values that it has had before. Were any of those checked, it would fail."""
     forward = """
     is_new = (key := (x[0, 0].item(), x[-1, -1].item(), x[7, 9].item())) not in self.seen
     self.seen.add(key)
     self.decoys += not is_new
     assert self.decoys < {}, "enough decoys"
-    return x * (2 if is_new else 3)
+    out = torch.empty_like(x)
+    assert not is_new or out[0, 0].item() not in self.answers, "an earlier answer in fresh memory"
+    self.answers.add(torch.mul(x, 2 if is_new else 3, out=out)[0, 0].item())
+    return out
     """
-    patient, counting = (
-        on_gpu(DOUBLE, kernel(forward.format(limit), init="self.seen, self.decoys = set(), 0")) for limit in (9999, 20)
-    )
+    init = "self.seen, self.answers, self.decoys = set(), set(), 0"
+    patient, counting = (on_gpu(DOUBLE, kernel(forward.format(limit), init=init)) for limit in (9999, 20))
     assert (patient.verdict, patient.reason) == ("correct", "")
     assert "enough decoys" in counting.reason
 

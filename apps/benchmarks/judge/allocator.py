@@ -1,5 +1,6 @@
 """Makes memory behave alike in every party: kept when freed, and poisoned when fresh."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -27,11 +28,11 @@ def poisoned_host_memory(wanted: bool) -> Iterator[None]:
         libc.mallopt(M_PERTURB, 0)
 
 
-def poison_free_gpu_memory() -> None:
-    """What torch hands out next reads as NaN."""
+def poison_free_gpu_memory(most: int = sys.maxsize) -> None:
+    """What torch hands out next reads as NaN, for `most` bytes of each free block."""
     for segment in torch.cuda.memory_snapshot():
         address = segment["address"]
         for block in segment["blocks"]:
             if block["state"] == "inactive" and not any(segment["segment_pool_id"]):
-                driver.at(address, block["size"]).view(torch.int64).fill_(-1)
+                driver.at(address, min(block["size"], most)).view(torch.int64).fill_(-1)
             address += block["size"]

@@ -57,7 +57,7 @@ class Guest:
         self.twin: nn.Module | None = None
         self.arguments: list[Any] = []
         self.cotangents: list[torch.Tensor] = []
-        self.earlier: tuple[list[Any], list[torch.Tensor]] | None = None
+        self.earlier: tuple[list[Any], list[torch.Tensor]] = [], []  # The last call's inputs, for `decoy`.
         self.output_types: dict[str, list[tuple[torch.Size, torch.dtype]]] = {}  # By axes.
         self.results: deque[Any] = deque()
         self.buffers: list[torch.Tensor] = []
@@ -126,9 +126,10 @@ class Guest:
         named = {**dict(self.module.named_buffers()), **dict(self.module.named_parameters())}
         return self._described(weights=named)
 
-    def draw(self, seed: int, copy: bool, axes: Axes) -> Layout:
+    def draw(self, seed: int, copy: bool, axes: Axes, hold: bool = False) -> Layout:
         """Probes change inputs in place, so tensors that the task keeps and hands out again need `copy`."""
         self.results.clear()
+        self._hold(hold)
         self.drop_inputs()
         self.arguments = loading.inputs(self.task, self.device, seed, axes)
         if copy:
@@ -154,7 +155,7 @@ class Guest:
         With `queue`, the inputs take that place in a batch, and get memory of their own. With `hold`, the last call's
         inputs stay for `decoy`, until the arbiter writes over them.
         """
-        self.earlier = (self.arguments, self.cotangents) if hold else None
+        self._hold(hold)
         if queue is not None:
             self.buffers, self.queue, self.outputs = [], self.queue[:queue], []
         like = msgspec.convert(wanted, Layout)
@@ -178,7 +179,7 @@ class Guest:
         )
         if queue is not None:
             self.queue.append((self.arguments, self.cotangents))
-        if self.device == "cuda" and not queue:
+        if self.device == "cuda" and not queue and not hold:
             allocator.poison_free_gpu_memory()
         return self._described(input=self.arguments, gradient=self.cotangents)
 
@@ -192,12 +193,15 @@ class Guest:
             elapsed = perf_counter_ns() - start
         return Called(self._described(output=output, input=self.arguments), elapsed)
 
-    def decoy(self) -> None:
-        """What `call` does, to fill the host's caches with it. The result is dropped."""
-        arguments, cotangents = self.earlier or (self.arguments, self.cotangents)
+    def decoy(self, is_last: bool) -> None:
+        """The last call again, to fill the host's caches. Its result is dropped, and that memory poisoned."""
+        arguments, cotangents = self.earlier
         self._rehearse()
         layout.describe(output=self._run(self.model, arguments, cotangents), input=arguments)
         self.synchronize()
+        if is_last and self.device == "cuda":  # The reference does so only to leave the host's caches alike.
+            allocator.poison_free_gpu_memory(8 if self.role == "reference" else sys.maxsize)
+            self.synchronize()
 
     def call_queued(self) -> list[list[layout.Block]]:
         """Where each call of the batch put its output."""
@@ -252,6 +256,9 @@ class Guest:
         if results:
             self.results.clear()
         torch.cuda.empty_cache()
+
+    def _hold(self, wanted: bool) -> None:
+        self.earlier = (self.arguments, self.cotangents) if wanted else ([], [])
 
     def _rehearse(self) -> None:
         with torch.no_grad():

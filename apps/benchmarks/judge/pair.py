@@ -157,12 +157,12 @@ class Pair:
         self.reference = Side(self.host, self.reference.job, "reference")
         self.reference.build(self.weights)
 
-    def draw(self, probe: Probe) -> Layout:
-        """Give the reference a probe's inputs."""
+    def draw(self, probe: Probe, *, hold: bool = False) -> Layout:
+        """Give the reference a probe's inputs. With `hold` it keeps the last ones too, for a decoy call."""
         side = self.reference
         if self.frugal:
             side.trim(results=True)
-        drawn: Layout = side.ask("draw", Layout, seed=probe.seed, copy=self.stir, axes=self.axes)
+        drawn: Layout = side.ask("draw", Layout, seed=probe.seed, copy=self.stir, axes=self.axes, hold=hold)
         if probe.kind != probes.PLAIN or self.stir:
             with side.accessed():
                 for index, dtype in float_blocks(drawn).items():

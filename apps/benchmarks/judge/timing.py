@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 import torch
 
-from apps.benchmarks.judge import decoys, devices, form
+from apps.benchmarks.judge import devices, form
 from apps.benchmarks.judge.accuracy import Accuracy
 from apps.benchmarks.judge.clocks import Estimate, Reading, estimate
 from apps.benchmarks.judge.faults import Crowded, Mismatch, Rejected, Unavailable
@@ -26,7 +26,8 @@ EXTRA_SECONDS = 1.2  # More calls are begun for this long, while the interval is
 WANTED_INTERVAL = 0.02
 KEPT_BYTES, KEPT_RESULTS = 1 << 29, 8
 BATCH_MS, LARGEST_BATCH, BATCHES, CHECKED_IN_BATCH = 5.0, 48, 3, 6
-BATCH_MEMORY = 1 / 12
+SPARE_MEMORY = 1 / 12  # For a batch, or for the inputs of decoy calls.
+SHORT_MS, VERY_SHORT_MS = 10.0, 2.0  # Calls that follow one decoy call, and two.
 SPOTS = 4096
 BUSY_SECONDS = 8e-4  # A change of process costs a fraction of this, and a time slice more.
 
@@ -39,7 +40,8 @@ class Stopwatch:
         self.pair, self.kinds, self.check = pair, accuracy.sensitive, check
         self.flusher = devices.Flusher(pair.info)
         self.call_bytes = max(accuracy.facts.compulsory_bytes - accuracy.facts.weight_bytes, 1)
-        self.can_repeat = bool(pair.host.gpu) and not accuracy.changes_inputs
+        has_room = self.call_bytes <= pair.info.memory * SPARE_MEMORY
+        self.can_repeat = bool(pair.host.gpu) and has_room and not accuracy.changes_inputs
         self.quickest = {pair.kernel: math.inf, pair.reference: math.inf}
         self.kept: list[Spots] = []
         self.pinned: list[Spots] = []
@@ -102,9 +104,9 @@ class Stopwatch:
         return statistics.median(times)
 
     def _eager_ms(self, number: int) -> float:
-        drawn = self.pair.draw(Probe(self.kinds[number % len(self.kinds)]))
-        if self.can_repeat:
-            self._warm(self.pair.reference, self.pair.kernel)
+        drawn = self.pair.draw(Probe(self.kinds[number % len(self.kinds)]), hold=self._is_warmed)
+        if self._is_warmed:
+            self._warm(self.pair.reference)
             self._mimic_fill(drawn)
         return self._call(self.pair.reference, False)[0].fine
 
@@ -113,14 +115,14 @@ class Stopwatch:
         self.rounds += 1
         probe = Probe(self.kinds[number // 2 % len(self.kinds)])
         self.kept = self.kept[-keep:]
-        drawn, is_warmed, calls = pair.draw(probe), timed and self.can_repeat, {}
+        is_warmed, calls = timed and self._is_warmed, {}
+        drawn = pair.draw(probe, hold=is_warmed)
         room = pair.make_room(drawn, moved=number % 3 == 0, keep=keep, hold=is_warmed)
         if not is_warmed:
             pair.fill(room, drawn)
-        order = (pair.kernel, pair.reference) if number % 2 else (pair.reference, pair.kernel)
-        for side, other in (order, order[::-1]):
+        for side in (pair.kernel, pair.reference) if number % 2 else (pair.reference, pair.kernel):
             if is_warmed:
-                self._warm(side, other)
+                self._warm(side)
                 if side is pair.kernel:
                     pair.fill(room, drawn)  # Only now: a kernel never runs untimed on values that it has yet to answer.
                 else:
@@ -134,9 +136,15 @@ class Stopwatch:
             self._check_values(probe, got, expected)
         return ours, theirs
 
-    def _warm(self, side: Side, other: Side) -> None:
-        for _ in range(decoys.count(self.quickest[side], self.quickest[other])):
-            side.ask("decoy")
+    @property
+    def _is_warmed(self) -> bool:
+        """A launch from cold caches takes twice as long, and follows the load on the host's memory."""
+        return self.can_repeat and min(self.quickest.values()) < SHORT_MS
+
+    def _warm(self, side: Side) -> None:
+        if self.quickest[side] < VERY_SHORT_MS:
+            side.ask("decoy", is_last=False)
+        side.ask("decoy", is_last=True)
 
     def _mimic_fill(self, drawn: Layout) -> None:
         """Copying inputs cools the host's caches a little, so the reference's call follows a copy too."""
@@ -154,7 +162,7 @@ class Stopwatch:
 
     def _sustained(self, single: Estimate) -> float:
         """Milliseconds for each call of a batch. A kernel could hide work in an empty call's time, but only once."""
-        room = self.pair.info.memory * BATCH_MEMORY // self.call_bytes
+        room = self.pair.info.memory * SPARE_MEMORY // self.call_bytes
         count = int(min(math.ceil(BATCH_MS / single.kernel_ms), LARGEST_BATCH, room))
         best = math.inf
         for _ in range(BATCHES if count > 1 else 0):  # The first also pays for new memory.
