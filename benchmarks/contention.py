@@ -15,7 +15,10 @@ import threading
 import time
 from collections import defaultdict
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from apps.benchmarks.judge.verdict import Verdict
 from benchmarks.checks import reported
@@ -23,7 +26,7 @@ from kernelhub import hub
 from tests.optimizer.llm_server import MODEL, LlmServer, reply
 
 POLL_SECONDS = 0.005
-TOLERANCE = 0.03
+TOLERANCE, IDLE_PASSES, PARTS = 0.03, 3, ("kernel_ms", "eager_ms")
 # On an H100 these span calls of a fraction of a millisecond, as most winners take, to several.
 WIDTH, ROWS, MULTIPLES = 4096, {"cuda": 256, "cpu": 2}, (1, 2, 3, 4, 6, 10, 16, 26)
 # A sandbox's parent is its arbiter, which takes the locks. Its build cache is the one place that outlasts it.
@@ -178,17 +181,24 @@ def contend(options: argparse.Namespace, server: LlmServer, writer: Writer) -> b
 
 
 def timings(device: str, runs: int) -> dict[str, bool]:
+    """Each step and each confirmation, against the median of verdicts that have the device to themselves."""
     from apps.optimizer.models import Step
     from apps.optimizer.tasks import judge
 
-    found = []
-    for step in Step.objects.correct().order_by("run"):
-        idle, again = (judge().evaluate(step.run.revision.job(step.kernel, device)) for _ in range(2))
-        found.append(difference(f"{step.run}, busy", step.evaluation.report, idle))
-        difference(f"{step.run}, idle again", again, idle)  # Tells the host's own drift from what the other runs cause.
-    worst = max(found, default=1.0)
-    check = f"{len(found)} kernels and their references are timed as on the idle device, at worst {worst:.1%} apart"
-    return {check: len(found) == runs and worst <= TOLERANCE}
+    steps = list(Step.objects.correct().order_by("run"))
+    jobs = [replace(step.run.revision.job(step.kernel, device), counters=False) for step in steps]
+    passes = [[judge().evaluate(job) for job in jobs] for _ in range(IDLE_PASSES)]  # So that a job's lie far apart.
+    busy, drift = [], []
+    for step, verdicts in zip(steps, zip(*passes, strict=True), strict=True):
+        idle = {part: median(getattr(verdict.timing, part) for verdict in verdicts) for part in PARTS}
+        busy.append(difference(f"{step.run}, step", step.evaluation.report, idle, PARTS))
+        if result := step.run.result:  # With no kernel, the run has kept its reference.
+            busy.append(difference(f"{step.run}, confirmed", result.report, idle, PARTS[not result.kernel :]))
+        drift += [difference(f"{step.run}, idle", verdict, idle, PARTS) for verdict in verdicts]
+    print(f"The idle verdicts lie at worst {max(drift, default=0):.1%} from their own medians.")
+    worst = max(busy, default=1.0)
+    check = f"{len(busy)} verdicts timed kernel and reference as on the idle device, at worst {worst:.1%} apart"
+    return {check: len(busy) == 2 * runs and worst <= TOLERANCE}
 
 
 def locks(watch: Watch, arbiters: dict[int, int], replies: list[Span], compiles: list[Span], runs: int) -> dict:
@@ -209,17 +219,11 @@ def locks(watch: Watch, arbiters: dict[int, int], replies: list[Span], compiles:
     return checks
 
 
-def difference(name: str, verdict: Verdict, idle: Verdict) -> float:
-    if not (verdict.timing and idle.timing):
-        print(f"{name}: {(verdict.reason or idle.reason)[:300]}")
-        return 1.0
-    pairs = {
-        part: (getattr(verdict.timing, f"{part}_ms"), getattr(idle.timing, f"{part}_ms"))
-        for part in ("kernel", "eager", "empty_call")
-    }
-    shown = (f"{part} {ours:.4f} ms ({ours / alone - 1:+.1%})" for part, (ours, alone) in pairs.items())
-    print(f"{name}:", "; ".join(shown), f"by the {verdict.timing.clock} and the {idle.timing.clock} clock", flush=True)
-    return max(abs(ours / alone - 1) for ours, alone in (pairs["kernel"], pairs["eager"]))
+def difference(name: str, verdict: Verdict, idle: dict[str, float], parts: tuple[str, ...]) -> float:
+    times = {part: getattr(verdict.timing, part) for part in parts}
+    shown = (f"{part} {ms:.4f} ({ms / idle[part] - 1:+.1%})" for part, ms in times.items())
+    print(f"{name}:", "; ".join(shown), f"by the {verdict.timing.clock} clock", flush=True)
+    return max(abs(ms / idle[part] - 1) for part, ms in times.items())
 
 
 def main() -> None:
