@@ -138,7 +138,7 @@ class Stopwatch:
 
     @property
     def _is_warmed(self) -> bool:
-        """A launch from cold caches takes twice as long, and follows the load on the host's memory."""
+        """A launch from cold caches takes up to twice as long, and follows the load on the host's memory."""
         return self.can_repeat and min(self.quickest.values()) < SHORT_MS
 
     def _warm(self, side: Side) -> None:
