@@ -69,6 +69,8 @@ def store_verdict(run: Run, step: Step, verdict: Verdict | None) -> None:
         step.evaluation = _record(run, step.kernel, verdict)
         step.gain = scoring.gain(run.evaluation_of(step.parent).report, verdict)
         step.finish(StepStatus.JUDGED)
+        if _spans_stacks(run, step):
+            run.note("The device's software changed during this run, so the speedups of its steps may not compare.")
     elif twin := step.twin:
         step.evaluation = twin.evaluation
         step.finish(StepStatus.DUPLICATE)
@@ -130,12 +132,19 @@ def _record(run: Run, kernel: Kernel | None, verdict: Verdict, *, confirmed: boo
     return Evaluation.objects.record(run.revision, kernel, run.device, verdict, confirmed=confirmed)
 
 
+def _spans_stacks(run: Run, step: Step) -> bool:
+    """The reference is at 1 on any stack, so only a gain over another step is in doubt."""
+    if not (step.parent and step.evaluation and step.speedup):
+        return False
+    return run.evaluation_of(step.parent).stack != step.evaluation.stack
+
+
 def remember(run: Run, step: Step) -> None:
     """A writer's idea is blamed for a rejection only once its repair has failed too."""
     outcome = step if step.status == StepStatus.JUDGED else step.repairs
     if not (outcome and outcome.evaluation and step.direction):
         return
-    if step.along or step.dropped:  # The gain belongs to no one strategy.
+    if step.along or step.dropped or _spans_stacks(run, step):  # The gain belongs to no one strategy.
         return
     blameless = step.writer != Writer.RECIPE and not step.repairs
     if outcome.verdict == Outcome.CORRECT or (outcome.verdict == Outcome.REJECTED and not blameless):

@@ -1,6 +1,7 @@
 from datetime import timedelta
 
 import pytest
+from msgspec.structs import replace
 
 from apps.benchmarks.judge.verdict import Language, Outcome, Verdict
 from apps.benchmarks.models import Task, Visibility
@@ -9,7 +10,7 @@ from apps.memory.models import Direction, Evidence, Strategy
 from apps.optimizer import llm, planning, results
 from apps.optimizer.models import Kind, Phase, Run, RunError, Status, StepStatus, Ticket
 from apps.optimizer.reports import RunReport, best_source
-from tests.memory.verdicts import TASK, passed
+from tests.memory.verdicts import GPU, TASK, passed
 from tests.optimizer.conftest import RECIPES, Player
 from tests.optimizer.llm_server import reply
 
@@ -88,6 +89,18 @@ def test_a_bug_that_a_repair_fixes_does_not_count_against_the_idea(play):
     player = play()
     player.write("typo"), player.write(2.0)
     assert Evidence.objects.get().gain == pytest.approx(0.693, abs=0.001)
+
+
+def test_a_gain_across_a_change_of_software_is_no_evidence(play):
+    player, upgraded = play(), replace(GPU, stack="a later torch")
+    first = player.write(2.0, device=upgraded)  # Only the reference was timed on the other stack.
+    assert player.run.notes == []
+    player.write(4.0)
+    third = player.write(8.0)
+    assert [row.child for row in Evidence.objects.order_by("id")] == [first.evaluation, third.evaluation]
+    assert player.run.notes == [
+        "The device's software changed during this run, so the speedups of its steps may not compare."
+    ]
 
 
 def test_a_duplicate_shares_the_first_verdict_and_adds_no_evidence(play):
