@@ -142,7 +142,7 @@ class Guest:
             types = self.output_types[repr(axes)]
             self.cotangents = [torch.randn(size, dtype=dtype, device=self.device) for size, dtype in types]
         torch.manual_seed(int.from_bytes(os.urandom(7)))  # So that a random reference shows itself.
-        if self.device == "cuda":  # `prepare` walks the allocator, which warms it. Both sides get that.
+        if self.device == "cuda" and not hold:  # `prepare` walks the allocator, which warms it. Both sides get that.
             torch.cuda.memory_snapshot()
         return self._described(input=self.arguments, gradient=self.cotangents)
 
