@@ -12,6 +12,7 @@ from kernelhub.runtime.shipped.interface import Span
 from kernelhub.runtime.shipped.selftest import Checks
 from kernelhub.runtime.shipped.sources import on_current_stream
 from tests.export.support import LINEAR, LIVE, PACKS, close, kernel, pair
+from tests.judge import files
 from tests.recipes.support import task
 
 SAME = "\n\nclass ModelNew(Model):\n    pass\n"
@@ -229,6 +230,13 @@ def test_a_kernel_that_cannot_be_rebound_is_refused(export):
     folds = kernel("self.linear.weight.data *= 2; self.linear.bias.data *= 2", "return self.linear(x)")
     with pytest.raises(Refused, match="cannot be rebound"):
         export(LINEAR, folds)
+
+
+@pytest.mark.parametrize("change", ["x.pop()", "x.append(x[0])", "x[0] = x[0] * 2", "x.reverse()"])
+def test_a_reference_that_changes_a_list_among_its_inputs_is_refused(export, change):
+    forward = f"{change}\nreturn x[0] * 2"
+    with pytest.raises(Refused, match="changes a list or dict"):
+        export(files.task(forward, "[[torch.randn(4), torch.randn(4)]]"), files.kernel(forward))
 
 
 def test_a_reference_that_replaces_a_buffer_is_refused(export):

@@ -24,8 +24,10 @@ print(*[x is guest.model.given[0] for x in guest.model.given])
 
 
 @pytest.mark.parametrize("role", ["reference", "kernel"])
-def test_a_decoy_repeats_the_last_call_on_either_side(tmp_path, role):
+@pytest.mark.parametrize(("inputs", "taken"), [("[torch.randn(32, 40)]", "x"), ("[[torch.randn(32, 40)]]", "x.pop()")])
+def test_a_decoy_repeats_the_last_call_on_either_side(tmp_path, role, inputs, taken):
     """Else what a model pays once for each new shape would be timed on one side alone."""
-    command = [sys.executable, "-c", SCRIPT, task("self.given.append(x)\nreturn x * 2", init="self.given = []"), role]
+    source = task(f"self.given.append({taken})\nreturn self.given[-1] * 2", inputs, init="self.given = []")
+    command = [sys.executable, "-c", SCRIPT, source, role]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout == "True True False\n", done.stderr

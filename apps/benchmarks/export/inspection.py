@@ -4,6 +4,7 @@ import importlib
 import inspect as introspection
 import itertools
 import math
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -34,6 +35,10 @@ CANNOT_REBIND = (
 REPLACES = (
     "The reference assigns a new tensor to `{}` at each call, which an exported model could not follow. "
     "Update it in place in the task, as with `copy_`."
+)
+REARRANGES = (
+    "The reference changes a list or dict among its inputs, and an exported model would leave the caller's as it was. "
+    "Work on a copy of it in the task, and return that if it is needed."
 )
 
 
@@ -140,6 +145,9 @@ class Call:
         before = {name: (tensor._version, tensor.detach().clone()) for name, tensor in watched.items()}
         with torch.no_grad():
             result = model(*inputs)
+        left: list[Any] = []
+        if nests.split(tuple(inputs), left) != self.inputs or not all(map(operator.is_, left, leaves)):
+            raise Refused(REARRANGES)
         for path, tensor in model.state_dict(keep_vars=True).items():
             if weights.get(path, tensor) is not tensor:
                 raise Refused(REPLACES.format(path))

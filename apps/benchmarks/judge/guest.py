@@ -178,24 +178,25 @@ class Guest:
             layout.rebuild(like.trees[root], lambda path: made[like.views[path]]) for root in ("input", "gradient")
         )
         if queue is not None:
-            self.queue.append((self.arguments, self.cotangents))
+            self.queue.append((_repacked(self.arguments), self.cotangents))
         if self.device == "cuda" and not queue and not hold:
             allocator.poison_free_gpu_memory()
         return self._described(input=self.arguments, gradient=self.cotangents)
 
     def call(self, poison: bool = False) -> Called:
+        arguments = _repacked(self.arguments)
         with allocator.poisoned_host_memory(poison and self.device == "cpu"):
             # Before the timer starts, the GPU changes over to this process and the core's caches fill with torch.
             self._rehearse()
             start = perf_counter_ns()
-            output = self._run(self.model, self.arguments, self.cotangents)
+            output = self._run(self.model, arguments, self.cotangents)
             self.synchronize()
             elapsed = perf_counter_ns() - start
-        return Called(self._described(output=output, input=self.arguments), elapsed)
+        return Called(self._described(output=output, input=arguments), elapsed)
 
     def decoy(self, is_last: bool) -> None:
         """The last call again, to fill the host's caches. Its result is dropped, and that memory poisoned."""
-        arguments, cotangents = self.earlier
+        arguments, cotangents = _repacked(self.earlier[0]), self.earlier[1]
         self._rehearse()
         layout.describe(output=self._run(self.model, arguments, cotangents), input=arguments)
         self.synchronize()
@@ -235,7 +236,7 @@ class Guest:
         state = torch.cuda.get_rng_state if self.device == "cuda" else torch.get_rng_state
         before = state()
         with exact.Census() as census:
-            self._run(self.model, self.arguments, self.cotangents)
+            self._again()
         return census.operators, census.flops, not torch.equal(before, state())
 
     def pin(self) -> None:
@@ -245,12 +246,11 @@ class Guest:
     def peak(self) -> int:
         self.queue, self.outputs = [], []
         self.results.clear()
-        return profiler.peak_bytes(lambda: self._run(self.model, self.arguments, self.cotangents), self.device)
+        return profiler.peak_bytes(self._again, self.device)
 
     def profile(self) -> list[KernelTime]:
         self.results.clear()
-        run = lambda: self._run(self.model, self.arguments, self.cotangents)  # noqa: E731
-        return profiler.kernels(run, self.device, self.job.kernel or "", count=self.job.counters)
+        return profiler.kernels(self._again, self.device, self.job.kernel or "", count=self.job.counters)
 
     def trim(self, results: bool) -> None:
         if results:
@@ -276,6 +276,9 @@ class Guest:
         self.synchronize()
         return described
 
+    def _again(self) -> Any:
+        return self._run(self.model, _repacked(self.arguments), self.cotangents)
+
     def _run(self, model: nn.Module, arguments: list[Any], cotangents: list[torch.Tensor]) -> Any:
         if not self.job.gradients:
             with torch.no_grad():
@@ -290,6 +293,11 @@ class Guest:
         outputs, weights = zip(*pairs, strict=True)
         gradients = torch.autograd.grad(outputs, list(wanted.values()), weights, materialize_grads=True)
         return {"value": output, "gradients": dict(zip(wanted, gradients, strict=True))}
+
+
+def _repacked(arguments: list[Any]) -> list[Any]:
+    """The same tensors in new lists and dicts. A model may change those, and the next call must find them whole."""
+    return list(layout.convert(arguments, lambda tensor: tensor))
 
 
 def _floats(value: Any, root: str) -> list[torch.Tensor]:
