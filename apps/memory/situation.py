@@ -90,6 +90,7 @@ def predicates(situation: Situation) -> Applies:
     return Applies(
         devices=["cuda" if situation.kind == "cuda" else "cpu"],
         operators=sorted(situation.operators - {Family.ELEMENTWISE, Family.LAYOUT} or situation.operators),
+        gradients=situation.gradients,
     )
 
 

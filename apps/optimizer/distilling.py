@@ -29,6 +29,7 @@ def read(reply: str, evidence: Evidence) -> content.Content:
         except (ValueError, RecursionError):
             continue
         if isinstance(data, dict):
-            applies = msgspec.to_builtins(predicates(Situation.of(evidence.parent.report)))
+            situation = Situation.of(evidence.parent.report, gradients=evidence.parent.revision.gradients)
+            applies = msgspec.to_builtins(predicates(situation))
             return content.parse({key: data[key] for key in WORDED if key in data} | {"applies": applies})
     raise content.Refused("The reply holds no JSON object.")

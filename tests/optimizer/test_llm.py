@@ -129,6 +129,16 @@ def test_a_win_that_no_strategy_explains_becomes_a_proposal_without_code_to_run(
     assert (player.run.status, player.run.tokens) == (Status.FINISHED, 240)
 
 
+@pytest.mark.parametrize("gradients", [False, True])
+def test_what_is_learned_with_gradients_is_proposed_for_such_tasks_alone(server, play, revision, gradients):
+    server.script = [f"```json\n{json.dumps(STRATEGY)}\n```"]
+    player = play(revision.task.revise(revision.source, gradients=gradients), max_steps=1)
+    player.write(2.0, "new")
+    player.confirm(2.0)
+    player.call_llm()
+    assert player.run.proposal.applies.get("gradients", False) is gradients
+
+
 @pytest.mark.parametrize("answer", ["No idea.", '{"title": 3}', failure(400, "No.")])
 def test_a_failed_distillation_leaves_the_result_standing(server, play, answer):
     server.script, player = [answer], play(max_steps=1)

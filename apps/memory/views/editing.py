@@ -52,7 +52,9 @@ def _drawn_from(evaluation: Evaluation) -> dict[str, Any]:
     report = evaluation.report
     if evidence := evaluation.evidence.first():
         initial["direction"], report = evidence.direction_id, evidence.parent.report
-    return initial | (msgspec.to_builtins(predicates(Situation.of(report))) if report.profile else {})
+    if report.profile:
+        initial |= msgspec.to_builtins(predicates(Situation.of(report, gradients=evaluation.revision.gradients)))
+    return initial
 
 
 @requires(Role.ENGINEER)
