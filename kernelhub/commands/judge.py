@@ -7,7 +7,7 @@ import msgspec
 import typer
 
 from apps.benchmarks.judge.sizes import MAX_WORKLOADS
-from apps.benchmarks.judge.source import SourceError, decode
+from apps.benchmarks.judge.source import SourceError, check_task, decode
 from apps.benchmarks.judge.verdict import Job, Mode, Outcome, Precision, Timing, Verdict
 from kernelhub import paths
 from kernelhub.commands import shared
@@ -62,9 +62,12 @@ def judge(
 
 def _read(path: Path, blame: Outcome, as_json: bool) -> str:
     try:
-        return decode(shared.read_bytes(path))
+        text = decode(shared.read_bytes(path))
+        if blame == Outcome.TASK_ERROR:
+            check_task(text)
     except SourceError as error:
         _finish(Verdict(blame, str(error)), as_json)
+    return text
 
 
 def _finish(verdict: Verdict, as_json: bool) -> NoReturn:

@@ -164,3 +164,18 @@ def test_a_verdict_stored_before_workloads_existed_still_loads():
     timing |= {"peak_bytes": 0, "eager_peak_bytes": 0}
     verdict = msgspec.convert({"verdict": "correct", "speedup": 2, "timing": timing}, Verdict)
     assert (verdict.speedup, verdict.worst, verdict.timing.incumbent_ms) == (2, None, None)
+
+
+@pytest.mark.parametrize("name", ["workloads", "Workloads", "WORKLOAD", "WORK_LOADS", "WORKLAODS"])
+def test_a_misspelt_list_of_workloads_is_refused_when_it_is_submitted(name):
+    with pytest.raises(source.SourceError, match=f"Nothing reads `{name}`.*`WORKLOADS`"):
+        source.check_task(sized_task().replace("WORKLOADS", name))
+
+
+def test_a_like_name_that_the_task_reads_is_its_own():
+    assert source.check_task(task(inputs="[torch.randn(workload, 40)]", top="workload = 8")) is None
+
+
+def test_a_stored_task_with_a_misspelt_list_is_still_judged(judge):
+    found = judge.evaluate(Job(sized_task().replace("WORKLOADS", "workloads"), kernel()))
+    assert (found.verdict, found.workloads) == ("correct", [])

@@ -94,7 +94,7 @@ class Judge:
 
     def evaluate(self, job: Job) -> Verdict:
         try:
-            source.check_task(job.task)
+            source.check_runnable(job.task)
         except source.SourceError as error:
             return Verdict(Outcome.TASK_ERROR, str(error))
         return self._ask(wire.Evaluate(job), Verdict)

@@ -4,6 +4,7 @@ import ast
 import difflib
 import hashlib
 import importlib.util
+import re
 import symtable
 
 from apps.benchmarks.judge.verdict import Language
@@ -30,6 +31,16 @@ def digest(source: str) -> str:
 
 
 def check_task(source: str) -> None:
+    """For a task that is being submitted."""
+    check_runnable(source)
+    names = symtable.symtable(source, "<source>", "exec").get_identifiers()
+    for name in [] if "WORKLOADS" in names else names:
+        is_close = difflib.get_close_matches(name.upper(), ["WORKLOADS"], cutoff=0.85)
+        if is_close and re.search(rf"(?m)^{name}\b.*=", source) and len(re.findall(rf"\b{name}\b", source)) == 1:
+            raise SourceError(f"Nothing reads `{name}`. To list the task's sizes, name it `WORKLOADS`.")
+
+
+def check_runnable(source: str) -> None:
     _require(source, "Model", "get_inputs")
 
 
