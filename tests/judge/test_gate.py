@@ -2,8 +2,9 @@ import threading
 import time
 
 import psutil
+import pytest
 
-from apps.benchmarks.judge.gate import SEATS, Gate
+from apps.benchmarks.judge.gate import SEATS, Cores, Gate
 from apps.benchmarks.judge.verdict import Job
 from tests.judge.files import kernel, task
 
@@ -37,6 +38,34 @@ def test_a_verdict_waits_until_enough_memory_is_free(tmp_path):
     second.memory.release()
     waiting.join()
     assert [gate.memory.count for gate in (first, second, third)] == [SEATS - 6, 0, 5]
+
+
+def next_core(cores):
+    with cores.take_next() as core:
+        return core
+
+
+def test_a_tour_visits_every_core_but_the_one_on_which_another_gpu_is_timed(tmp_path):
+    ours, theirs = Cores(tmp_path, range(4)), Cores(tmp_path, range(4))
+    with theirs.take_next() as taken:
+        assert sorted(next_core(ours) for _ in range(6)) == sorted(2 * list({0, 1, 2, 3} - {taken}))
+    assert {next_core(ours) for _ in range(4)} == {0, 1, 2, 3}
+
+
+def test_with_every_core_taken_a_gpu_waits_for_one(tmp_path):
+    found = []
+    with Cores(tmp_path, [7]).take_next():
+        (waiting := threading.Thread(target=lambda: found.append(next_core(Cores(tmp_path, [7]))))).start()
+        waiting.join(0.2)
+        assert not found
+    waiting.join()
+    assert found == [7]
+
+
+def test_an_error_while_timing_passes_through_and_frees_the_core(tmp_path):
+    with pytest.raises(BlockingIOError), Cores(tmp_path, [7]).take_next():
+        raise BlockingIOError
+    assert next_core(Cores(tmp_path, [7])) == 7
 
 
 def test_a_kernel_that_is_still_building_does_not_hold_up_another_verdict(judge):

@@ -1,8 +1,11 @@
 """How the verdicts of one host share a device. The locks are files, so they end with their holder."""
 
 import fcntl
+import os
+import secrets
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -84,6 +87,26 @@ class Seats:
         return self.count >= count
 
 
+class Cores:
+    """A tour of the host's cores, in a secret order. It passes over those on which another device is being timed."""
+
+    def __init__(self, folder: Path, cores: Collection[int]) -> None:
+        self.folder, self.tour = folder, deque(secrets.SystemRandom().sample(sorted(cores), len(cores)))
+
+    @contextmanager
+    def take_next(self) -> Iterator[int]:
+        """With every core taken, it waits for one."""
+        for passed in range(len(self.tour) + 1):
+            self.tour.rotate()
+            with (self.folder / f"core.{self.tour[0]}").open("a") as lock:
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | (fcntl.LOCK_NB if passed < len(self.tour) else 0))
+                except BlockingIOError:
+                    continue
+                yield self.tour[0]
+                return
+
+
 class Gate:
     """Timing takes the clock, and other verdicts pause meanwhile. A verdict keeps its part of the memory to its end."""
 
@@ -91,6 +114,7 @@ class Gate:
         (folder / "locks").mkdir(exist_ok=True)
         self.memory = Seats(folder / "locks" / f"{device}.memory")
         self.clock = FairLock(folder / "locks" / f"{device}.clock")
+        self.cores = Cores(folder / "locks", os.sched_getaffinity(0))
         self.clock.share()
 
     def take_memory(self, seats: int = SEATS) -> None:
