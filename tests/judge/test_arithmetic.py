@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from apps.benchmarks.judge import compare
-from apps.benchmarks.judge.clocks import Reading, estimate
+from apps.benchmarks.judge.clocks import Reading, estimate, with_placement
 
 INF = math.inf
 
@@ -70,3 +70,12 @@ def test_no_time_is_believed_below_a_calls_share_of_a_batch():
 def test_no_time_is_believed_below_what_the_arbiter_can_resolve():
     noisy = [Reading(4.0, 4.3 + step / 100) for step in range(20)]
     assert estimate([Reading(0.0, 4.3 - 4)] * 20, noisy).kernel_ms > 0.01
+
+
+@pytest.mark.parametrize(
+    ("kernel_ms", "eager_ms", "low", "high"),
+    [(0.25, 0.28, 1.12 / 1.2, 1.12 * 1.2), (1.0, 4.0, 4 / 1.1, 4.4), (20.0, 10.0, 0.5 / 1.01, 0.505)],
+)
+def test_a_cpus_interval_allows_for_what_differs_between_processes(kernel_ms, eager_ms, low, high):
+    found = with_placement(estimate(*([Reading(ms, ms + 0.3)] * 20 for ms in (kernel_ms, eager_ms))))
+    assert (found.kernel_ms, found.low, found.high) == pytest.approx((kernel_ms, low, high))

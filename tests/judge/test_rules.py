@@ -27,6 +27,7 @@ def test_a_cpp_kernel_comes_with_a_profile(verdict):
     assert (found.facts.operators, found.facts.compulsory_bytes) == ({"mul": 1}, 2 * 512 * 1024 * 4)
     assert found.timing.peak_bytes == 512 * 1024 * 4
     assert found.timing.calls >= 20
+    assert found.timing.high / found.timing.low >= (1 + min(0.1 / found.timing.kernel_ms, 0.2)) ** 2
     assert [probe.kind for probe in found.probes] == ["plain", "signed", "large", "small", "huge", "tiny"]
 
 
@@ -209,3 +210,24 @@ def test_a_kernel_that_skips_the_calls_of_a_batch_is_found_out(verdict):
 
 def test_a_faulty_task_is_blamed_before_a_faulty_kernel(verdict):
     assert verdict(task("return x * 0 + 1"), "this is not Python").verdict == "task_error"
+
+
+@pytest.mark.parametrize(
+    ("inputs", "forward"),
+    [
+        ("[[torch.randn(32, 40), torch.randn(32, 40)]]", "return x.pop() * x[0]"),
+        ("[[torch.randn(32, 40)]]", "x.append(x[-1] * x[0])\nreturn torch.cat(x)"),
+        ("[{'a': torch.randn(32, 40), 'b': torch.randn(32, 40)}]", "return x.pop('a') * x['b']"),
+    ],
+)
+def test_every_call_finds_a_list_or_dict_as_the_task_made_it(verdict, inputs, forward):
+    found = verdict(task(forward, inputs), kernel(forward))
+    assert found.verdict == "correct", found.reason
+    assert found.facts.operators["mul"] == 1
+    assert found.timing.peak_bytes == found.timing.eager_peak_bytes <= 3 * 32 * 40 * 4
+
+
+def test_a_kernel_must_change_a_list_as_the_reference_does(verdict):
+    popping = task("return x.pop() * x[0]", "[[torch.randn(32, 40), torch.randn(32, 40)]]")
+    found = verdict(popping, kernel("return x[1] * x[0]"))
+    assert (found.verdict, "input" in found.reason) == ("rejected", True), found.reason

@@ -1,11 +1,12 @@
 """Turns the readings of two clocks into a time that can be believed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy
 
 AGREEMENT = 1.1
 UNDISTURBED = 0.2  # A busy host only ever adds to the arbiter's readings, so they are compared at this quantile.
+PLACEMENT_MS, PLACEMENT_SHARE = 0.1, 0.2
 
 
 @dataclass(frozen=True)
@@ -41,3 +42,9 @@ def estimate(kernel: list[Reading], reference: list[Reading], sustained_ms: floa
     ratios = numpy.median(eager[draws], axis=1) / numpy.maximum(numpy.median(times[draws], axis=1), resolution)
     low, high = numpy.quantile(ratios, [0.025, 0.975]).tolist()
     return Estimate(float(numpy.median(times)), float(numpy.median(eager)), empty_ms, low, high, agreed)
+
+
+def with_placement(found: Estimate) -> Estimate:
+    """On a CPU the same code is steadily faster in one process than in another. More calls cannot show that."""
+    factor = 1 + min(PLACEMENT_MS / min(found.kernel_ms, found.eager_ms), PLACEMENT_SHARE)
+    return replace(found, low=found.low / factor, high=found.high * factor)

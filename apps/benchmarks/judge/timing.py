@@ -1,19 +1,18 @@
 """Times a kernel against the reference, on new values at every call, by a clock that neither can touch."""
 
-import itertools
 import math
 import os
 import secrets
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
 import torch
 
 from apps.benchmarks.judge import devices, form
 from apps.benchmarks.judge.accuracy import Accuracy
-from apps.benchmarks.judge.clocks import Estimate, Reading, estimate
+from apps.benchmarks.judge.clocks import Estimate, Reading, estimate, with_placement
 from apps.benchmarks.judge.faults import Crowded, Mismatch, Rejected, Unavailable
 from apps.benchmarks.judge.guest import Called
 from apps.benchmarks.judge.layout import Block, Layout
@@ -48,8 +47,6 @@ class Stopwatch:
         self.offset = secrets.randbits(30)
         self.delays: list[float] = []
         self.rounds = 0
-        self.cores = os.sched_getaffinity(0)
-        self.tour = itertools.cycle(secrets.SystemRandom().sample(sorted(self.cores), len(self.cores)))
 
     def warm_up(self) -> None:
         """Calls that are checked but not timed. Their results all stay alive, to show a kernel that reuses memory."""
@@ -80,6 +77,8 @@ class Stopwatch:
             self._blame()
         with self._on_next_core():
             found = estimate(ours, theirs, self._sustained(found) if self.check else 0.0)
+        if not self.pair.host.gpu:
+            found = with_placement(found)
         return Timing(
             kernel_ms=found.kernel_ms,
             eager_ms=found.eager_ms,
@@ -246,16 +245,20 @@ class Stopwatch:
 
         A core that has slept launches more slowly, by an amount that drifts. Cores also differ, so each has few calls.
         """
-        self._confine({next(self.tour)})
-        try:
+        if not self.pair.host.gpu:
             yield
-        finally:
-            self._confine(self.cores)
+            return
+        cores = self.pair.host.gate.cores
+        with cores.take_next() as core:
+            self._confine([core])
+            try:
+                yield
+            finally:
+                self._confine(cores.tour)
 
-    def _confine(self, cores: set[int]) -> None:
-        if self.pair.host.gpu:
-            for pid in (0, self.pair.kernel.party.pid, self.pair.reference.party.pid):
-                os.sched_setaffinity(pid, cores)
+    def _confine(self, cores: Collection[int]) -> None:
+        for pid in (0, self.pair.kernel.party.pid, self.pair.reference.party.pid):
+            os.sched_setaffinity(pid, cores)
 
     def _rounds(self) -> list[tuple[Reading, Reading]]:
         readings = []
