@@ -4,11 +4,14 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import get_args
+from typing import TYPE_CHECKING, get_args
 
 from apps.benchmarks.judge.verdict import Bottleneck, Language, Verdict
 from apps.memory.content import Applies, Dtype, Kind
 from apps.memory.operators import Family, families
+
+if TYPE_CHECKING:
+    from apps.benchmarks.models import Evaluation
 
 Vector = list[float]
 
@@ -63,6 +66,10 @@ class Situation:
             compute_share=profile.compute_share,
             gradients=gradients,
         )
+
+    @classmethod
+    def at(cls, evaluation: "Evaluation") -> "Situation":
+        return cls.of(evaluation.report, gradients=evaluation.revision.gradients)
 
     @cached_property
     def vector(self) -> Vector:

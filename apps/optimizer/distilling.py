@@ -29,7 +29,6 @@ def read(reply: str, evidence: Evidence) -> content.Content:
         except (ValueError, RecursionError):
             continue
         if isinstance(data, dict):
-            situation = Situation.of(evidence.parent.report, gradients=evidence.parent.revision.gradients)
-            applies = msgspec.to_builtins(predicates(situation))
+            applies = msgspec.to_builtins(predicates(Situation.at(evidence.parent)))
             return content.parse({key: data[key] for key in WORDED if key in data} | {"applies": applies})
     raise content.Refused("The reply holds no JSON object.")

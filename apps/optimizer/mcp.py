@@ -177,7 +177,7 @@ def propose_strategy(request: Any, params: Proposal) -> dict[str, str]:
         raise ToolError("There is no such kernel, or the judge has not passed it.")
     if params.direction not in directions:
         raise ToolError(f"The directions are: {', '.join(directions)}.")
-    applies = predicates(Situation.of(passed.report, gradients=passed.revision.gradients))
+    applies = predicates(Situation.at(passed))
     text = content.Content(params.title, params.when, params.steps, params.pitfalls, params.metric, applies=applies)
     try:
         revision = Strategy.objects.propose(directions[params.direction], text, author=request.user, kernel=kernel)

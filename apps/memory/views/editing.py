@@ -49,12 +49,9 @@ def winner(request: Request, pk: int) -> HttpResponse:
 
 def _drawn_from(evaluation: Evaluation) -> dict[str, Any]:
     initial: dict[str, Any] = {"team": audience(evaluation.revision.task)}
-    report = evaluation.report
     if evidence := evaluation.evidence.first():
-        initial["direction"], report = evidence.direction_id, evidence.parent.report
-    if report.profile:
-        initial |= msgspec.to_builtins(predicates(Situation.of(report, gradients=evaluation.revision.gradients)))
-    return initial
+        initial["direction"], evaluation = evidence.direction_id, evidence.parent
+    return initial | (msgspec.to_builtins(predicates(Situation.at(evaluation))) if evaluation.report.profile else {})
 
 
 @requires(Role.ENGINEER)

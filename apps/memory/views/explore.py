@@ -117,7 +117,7 @@ def advice(request: Request) -> HttpResponse:
     if task:
         references = measured.filter(revision=task.revisions.first()).select_related("device", "revision")
         for reference in references.order_by("device_id", "-id").distinct("device_id"):
-            situation = Situation.of(reference.report, gradients=reference.revision.gradients)
+            situation = Situation.at(reference)
             history = [(after, 0.0)] if after else []
             answers.append((reference, situation, advise(situation, history, team=audience(task), task=task)))
     offered = list(tasks[:OFFERED_TASKS])
