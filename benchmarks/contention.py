@@ -58,18 +58,8 @@ def get_inputs():
 def get_init_inputs():
     return []
 """
-KERNEL = '''{note}
-from kernelhub.runtime import {language}
-
-note("begin")
-ops = {language}("""
-{prefix} void fused(const float* x, float* y, long n) {{
-    {loop} {{
-        float v = x[i], inner = v * v + v * {run}.5f;
-        y[i] = (inner < 0 ? 0 : inner) * v - v;
-    }}
-}}""")
-note("end")
+KERNEL = """{note}
+{code}
 
 class ModelNew(torch.nn.Module):
     def __init__(self):
@@ -79,17 +69,50 @@ class ModelNew(torch.nn.Module):
     def forward(self, x):
         x = x.contiguous()
         y = torch.empty_like(x)
-        ops.fused(x, y, x.numel(){launch})
+        {launch}
         return self.layer(y)
+"""
+BUILT = '''
+from kernelhub.runtime import {language}
+
+note("begin")
+ops = {language}("""
+{prefix} void fused(const float* x, float* y, long n) {{
+    {loop} {{
+        float v = x[i], inner = v * v + v * RUN.5f;
+        y[i] = (inner < 0 ? 0 : inner) * v - v;
+    }}
+}}""")
+note("end")
 '''
+GRID_LOOP = "for (long i = blockIdx.x * 256L + threadIdx.x; i < n; i += gridDim.x * 256L)"
+# Triton compiles at the first call, and then builds its launcher.
+TRITON = """
+import triton
+import triton.language as tl
+
+triton.knobs.runtime.jit_cache_hook = lambda **_: note("begin")
+triton.knobs.runtime.kernel_load_end_hook.add(lambda *_: note("end"))
+
+@triton.jit
+def fused(x, y, n):
+    i = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    v = tl.load(x + i, i < n)
+    inner = v * v + v * RUN.5
+    tl.store(y + i, tl.where(inner < 0, 0, inner) * v - v, i < n)
+"""
+# The runs of a device take turns with these: the code, and its launch.
 DIALECTS = {
-    "cuda": {
-        "language": "cuda",
-        "prefix": "__global__",
-        "loop": "for (long i = blockIdx.x * 256L + threadIdx.x; i < n; i += gridDim.x * 256L)",
-        "launch": ", grid=x.numel() // 1024, block=256",
-    },
-    "cpu": {"language": "cpp", "prefix": "", "loop": "for (long i = 0; i < n; i++)", "launch": ""},
+    "cuda": [
+        (
+            BUILT.format(language="cuda", prefix="__global__", loop=GRID_LOOP),
+            "ops.fused(x, y, x.numel(), grid=x.numel() // 1024, block=256)",
+        ),
+        (TRITON, "fused[(triton.cdiv(x.numel(), 1024),)](x, y, x.numel())"),
+    ],
+    "cpu": [
+        (BUILT.format(language="cpp", prefix="", loop="for (long i = 0; i < n; i++)"), "ops.fused(x, y, x.numel())")
+    ],
 }
 
 
@@ -107,7 +130,9 @@ class Writer:
         run, start = int(re.search(r"# Contender (\d+)", prompt)[1]), time.monotonic()
         time.sleep(self.seconds)
         self.spans.append(Span(run, start, time.monotonic()))
-        return reply(KERNEL.format(note=NOTE.format(run=run), run=run, width=WIDTH, **DIALECTS[self.kind]))
+        code, launch = DIALECTS[self.kind][run % len(DIALECTS[self.kind])]
+        code = code.replace("RUN", str(run))
+        return reply(KERNEL.format(note=NOTE.format(run=run), code=code, launch=launch, width=WIDTH))
 
 
 class Watch(threading.Thread):
@@ -172,7 +197,7 @@ def contend(options: argparse.Namespace, server: LlmServer, writer: Writer) -> b
         watch.over.set()
         watch.join()
         for run in Run.objects.order_by("id"):
-            steps = [(step.status, step.reason[:300]) for step in run.steps.all()]
+            steps = [(step.status, step.kernel and step.kernel.language, step.reason[:300]) for step in run.steps.all()]
             print(f"{run}: {run.status} in phase {run.phase} {steps} {run.error[:300]} {run.notes}")
         arbiters, compiles = read_notes(judge().folder / "builds")
         finished = {"every run finished": Run.objects.filter(status="finished").count() == options.runs}
