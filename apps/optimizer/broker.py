@@ -31,6 +31,7 @@ class LeasingBroker(Broker):
         super().__init__(list_key)
         self.worker = worker
         self.next_beat = 0.0
+        self.delivered: set[tuple[int, int]] = set()
 
     def ping(self) -> bool:
         return True
@@ -59,10 +60,22 @@ class LeasingBroker(Broker):
             self.next_beat = time.monotonic() + BEAT_SECONDS
             if worker.claim_checkup():
                 return [_package(f"checkup of {worker}", CHECKUP, worker.pk, worker.local_id)]
+            if missed := self._missed(worker):
+                return [self._deliver(ticket, worker) for ticket in missed]
         if ticket := worker.claim():
-            return [_package(str(ticket), TASK, ticket.pk, ticket.attempt, worker.local_id)]
+            return [self._deliver(ticket, worker)]
         self._wait(worker.queue)
         return []
+
+    def _deliver(self, ticket: Ticket, worker: Worker) -> tuple[int, str]:
+        self.delivered.add((ticket.pk, ticket.attempt))
+        return _package(str(ticket), TASK, ticket.pk, ticket.attempt, worker.local_id)
+
+    def _missed(self, worker: Worker) -> list[Ticket]:
+        """Those whose claim was committed as the connection broke. The heartbeat would hold them for ever."""
+        held = {(ticket.pk, ticket.attempt): ticket for ticket in worker.tickets.all()}
+        self.delivered &= held.keys()
+        return [ticket for key, ticket in held.items() if key not in self.delivered]
 
     def _wait(self, queue: str) -> None:
         """Another queue's news is no reason to look."""

@@ -7,11 +7,11 @@ from functools import partial
 
 import psutil
 import pytest
-from django.db import connection
+from django.db import OperationalError, connection
 from django_q.conf import Conf
 
 from apps.benchmarks.judge.verdict import Job
-from apps.optimizer import tasks
+from apps.optimizer import broker, tasks
 from apps.optimizer.models import LanguageModel, Run, Status, Ticket, Worker
 from apps.optimizer.models.queue import MAX_ATTEMPTS
 from kernelhub import host, supervisor
@@ -157,3 +157,19 @@ def test_a_hub_serves_the_models_that_admins_add_until_they_are_removed(site, mo
     (site.folder / "go").touch()
     site.until(lambda: not Worker.objects.model_names())
     assert len(site.hosts[0].supervisor.children) == 1
+
+
+def test_a_claim_whose_answer_is_lost_is_still_worked_on_once(site, monkeypatch):
+    claim = Worker.claim
+
+    def unanswered(worker):
+        if claim(worker):
+            raise OperationalError("server closed the connection unexpectedly")
+
+    monkeypatch.setattr(Worker, "claim", unanswered)
+    monkeypatch.setattr(broker, "BEAT_SECONDS", 0)
+    monkeypatch.setattr(broker, "POLL_SECONDS", 0.05)
+    site.work, run = partial(time.sleep, 0.5), site.start()
+    site.open()
+    site.finish()
+    assert [note[0] for note in site.notes] == [run.pk]
