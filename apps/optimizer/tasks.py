@@ -39,7 +39,9 @@ def advance(ticket_id: int, attempt: int, device_id: str) -> None:
         # The attempt counts, or a kernel that does break cards would go through them all. A command's own worker has
         # no other to leave its runs to: they use up their attempts, and fail with this cause.
         log.error("%s: %s is out of service. %s", ticket, device_id, sickness)
-        Worker.objects.shared().filter(pk=ticket.worker_id or 0).diagnose(storable(str(sickness)))
+        sick = Worker.objects.shared().filter(pk=ticket.worker_id or 0)
+        sick.diagnose(storable(str(sickness)))
+        sick.suspect_neighbours()
         raise
 
 

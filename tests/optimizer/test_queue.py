@@ -101,6 +101,34 @@ def test_a_benchmark_of_250_tasks_takes_turns_with_anothers_single_run(start, hi
     assert served.count(single) >= 6
 
 
+def test_a_run_moves_up_when_its_authors_earlier_ones_end(start, teammate):
+    *earlier, single = [start() for _ in range(6)]
+    for _ in range(5):
+        start(author=teammate)
+    for run in earlier:
+        run.cancel()
+    assert single.queue_position == 0
+
+
+def test_runs_of_one_piece_each_take_turns_by_author(start, hire, owner, teammate):
+    for author in [owner] * 3 + [None] * 3 + [teammate] * 3:
+        start(author=author)
+    worker, served = hire(), []
+    while ticket := worker.claim():
+        served.append(ticket.run.author)
+        ticket.delete()
+    assert served == [owner, None, teammate] * 3
+
+
+def test_a_free_slot_goes_to_the_author_who_holds_fewest(start, hire, owner, teammate):
+    for author in [owner] * 4:
+        start(author=author)
+    hire().claim(), hire().claim()
+    for author in [teammate] * 4:
+        start(author=author)
+    assert [hire().claim().run.author for _ in range(4)] == [teammate, teammate, owner, teammate]
+
+
 def test_queues_keep_devices_llms_and_lanes_apart(start, hire):
     run = start(lane="command")
     assert [hire().claim(), hire(device=None, model=MODEL, lane="command").claim()] == [None, None]

@@ -1,10 +1,10 @@
 """Who is at work, and what waits for them. All times are the database's, so hosts need not agree on theirs."""
 
 from datetime import timedelta
+from functools import cached_property
 from typing import Self
 
 from django.db import connection, models, transaction
-from django.db.models.expressions import RawSQL
 from django.db.models.functions import Now
 
 from apps.benchmarks.models import Device
@@ -13,23 +13,43 @@ MAX_ATTEMPTS = 5
 LEASE = timedelta(seconds=30)
 RETRY_DELAY = timedelta(seconds=1)
 CHECKUP_DELAY = timedelta(seconds=15)
+CHECKUP_LEASE = timedelta(minutes=5)
 CHANNEL = "kernelhub_queue"
-EARLIER_RUNS = """
-    SELECT count(*) FROM optimizer_run run, optimizer_run other, optimizer_ticket ticket
-    WHERE run.id = %s AND ticket.queue = %s AND other.id = ticket.run_id
-        AND other.id < run.id AND other.author_id IS NOT DISTINCT FROM run.author_id
+# Lost work has rank 0. Otherwise it counts an author's tickets, those at work first. The command line is one author.
+RANKS = """
+    SELECT *, (attempt = 0)::int * row_number() OVER (
+        PARTITION BY author_id ORDER BY attempt = 0, run_id NULLS FIRST, id
+    ) AS rank
+    FROM (
+        SELECT *, coalesce(
+            (SELECT author_id FROM optimizer_run WHERE id = run_id),
+            (SELECT author_id FROM optimizer_draft WHERE id = draft_id)
+        ) AS author_id FROM optimizer_ticket WHERE queue = %(queue)s
+    ) tickets
 """
 # Written out, as every hand-over between a device and an LLM waits for it. `TicketQuerySet.waiting` has the same rule.
-CLAIM = """
-    UPDATE optimizer_ticket SET worker_id = %(worker)s, attempt = attempt + 1, rank = 0 WHERE id = (
-        SELECT id FROM optimizer_ticket ticket
-        WHERE queue = %(queue)s AND due_at <= statement_timestamp()
-            AND (worker_id IS NULL OR worker_id NOT IN (
-                SELECT id FROM optimizer_worker WHERE seen_at > statement_timestamp() - %(lease)s))
+WAITS = """(worker_id IS NULL OR worker_id NOT IN (
+    SELECT id FROM optimizer_worker WHERE seen_at > statement_timestamp() - %(lease)s))
+"""
+# A window's rows cannot be locked, so the first few are looked up again. A join of all is quadratic on old statistics.
+CLAIM = f"""
+    WITH leading_few AS MATERIALIZED (
+        SELECT id, author_id, rank, array_position(%(served)s::bigint[], author_id) AS recency FROM ({RANKS}) ranks
+        WHERE due_at <= statement_timestamp() AND {WAITS}
             AND (SELECT sickness = '' AND slots > (SELECT count(*) FROM optimizer_ticket WHERE worker_id = worker.id)
                 FROM optimizer_worker worker WHERE worker.id = %(worker)s)
-        ORDER BY rank, id LIMIT 1 FOR UPDATE OF ticket SKIP LOCKED
-    ) RETURNING *
+        ORDER BY rank, recency NULLS FIRST, id LIMIT 32
+    ), next AS MATERIALIZED (
+        SELECT id AS chosen, author_id FROM leading_few JOIN optimizer_ticket ticket USING (id) WHERE {WAITS}
+        ORDER BY rank, recency NULLS FIRST, id LIMIT 1 FOR UPDATE OF ticket SKIP LOCKED
+    )
+    UPDATE optimizer_ticket SET worker_id = %(worker)s, attempt = attempt + 1 FROM next WHERE id = chosen
+    RETURNING optimizer_ticket.*, author_id
+"""
+POSITION = f"""
+    SELECT position FROM (
+        SELECT id, row_number() OVER (ORDER BY rank, id) - 1 AS position FROM ({RANKS}) ranks WHERE {WAITS}
+    ) waiting WHERE id = %(ticket)s
 """
 
 
@@ -62,6 +82,11 @@ class WorkerQuerySet(models.QuerySet["Worker"]):
         """Take these out of service until a checkup or, with no sickness, put them back."""
         self.update(sickness=sickness, checkup_at=Now() + CHECKUP_DELAY if sickness else None)
         wake_workers()
+
+    def suspect_neighbours(self) -> None:
+        """What ails one device may ail its host, whose other devices would each spend an attempt of the same run."""
+        others = Worker.objects.serving().shared().filter(host__in=self.values("host")).exclude(device=None)
+        others.update(sickness="It is being checked, as another device of its host has failed.", checkup_at=Now())
 
     def forget_old(self) -> None:
         self.filter(seen_at__lt=Now() - timedelta(days=1)).delete()
@@ -101,12 +126,23 @@ class Worker(models.Model):
         """Renew the lease on every ticket that this worker holds. False if the worker has been struck off."""
         return bool(Worker.objects.filter(pk=self.pk).update(seen_at=Now()))
 
+    @cached_property
+    def _served(self) -> list[int | None]:
+        """Authors, with the one whose ticket this process took last at the end."""
+        return []
+
     def claim(self) -> "Ticket | None":
-        """Take the next ticket, but only with a slot free to start on it at once. If it is lost, it goes first."""
-        return next(iter(Ticket.objects.raw(CLAIM, {"worker": self.pk, "queue": self.queue, "lease": LEASE})), None)
+        """Take the next ticket, but only with a slot free to start on it at once. Authors of one rank take turns."""
+        values = {"worker": self.pk, "queue": self.queue, "lease": LEASE, "served": self._served}
+        for ticket in Ticket.objects.raw(CLAIM, values):
+            author = vars(ticket)["author_id"]
+            self._served[:] = [*(other for other in self._served if other != author), author]
+            return ticket
+        return None
 
     def claim_checkup(self) -> bool:
-        return bool(Worker.objects.filter(pk=self.pk, checkup_at__lte=Now()).update(checkup_at=None))
+        """It is put off and not struck out, in case the answer is lost."""
+        return bool(Worker.objects.filter(pk=self.pk, checkup_at__lte=Now()).update(checkup_at=Now() + CHECKUP_LEASE))
 
 
 class TicketQuerySet(models.QuerySet["Ticket"]):
@@ -118,8 +154,7 @@ class TicketQuerySet(models.QuerySet["Ticket"]):
         return self.filter(models.Q(run__model=model, run__lane="") | models.Q(draft__model=model))
 
     def issue(self, run_id: int, queue: str) -> "Ticket":
-        """Queue a run behind those whose authors have fewer runs in that queue. The command line is one author."""
-        ticket = self.create(run_id=run_id, queue=queue, rank=RawSQL(EARLIER_RUNS, [run_id, queue]))
+        ticket = self.create(run_id=run_id, queue=queue)
         wake_workers(queue)
         return ticket
 
@@ -134,7 +169,6 @@ class Ticket(models.Model):
     run = models.OneToOneField("Run", models.CASCADE, null=True, blank=True, related_name="ticket")
     draft = models.OneToOneField("Draft", models.CASCADE, null=True, blank=True, related_name="ticket")
     queue = models.CharField(max_length=255)
-    rank = models.PositiveIntegerField(default=0)
     worker = models.ForeignKey(Worker, models.SET_NULL, null=True, blank=True, related_name="tickets")
     attempt = models.PositiveSmallIntegerField(default=0)
     forgiven = models.PositiveSmallIntegerField(default=0, help_text="Attempts that a shutdown cut short.")
@@ -144,8 +178,8 @@ class Ticket(models.Model):
     objects = TicketQuerySet.as_manager()
 
     class Meta:
-        ordering = ["rank", "id"]
-        indexes = [models.Index(name="ticket_order", fields=["queue", "rank", "id"])]
+        ordering = ["id"]
+        indexes = [models.Index(name="ticket_queue", fields=["queue"])]
 
     def __str__(self) -> str:
         return f"run {self.run_id}" if self.run_id else f"draft {self.draft_id}"
@@ -165,8 +199,9 @@ class Ticket(models.Model):
     @property
     def position(self) -> int:
         """How many others go first."""
-        earlier = models.Q(rank__lt=self.rank) | models.Q(rank=self.rank, pk__lt=self.pk)
-        return Ticket.objects.waiting().filter(earlier, queue=self.queue).count()
+        with connection.cursor() as cursor:
+            row = cursor.execute(POSITION, {"ticket": self.pk, "queue": self.queue, "lease": LEASE}).fetchone()
+        return int(row[0]) if row else 0
 
 
 def wake_workers(queue: str = "") -> None:
