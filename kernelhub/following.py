@@ -202,6 +202,7 @@ def _staffed(name: str | None, search: Search, slots: int | None) -> Iterator[Cr
         try:
             wanted = judge().resolve(name)
             info = next(info for info in judge().devices if info.id == wanted)
+            host.require_compilers(info)
         except JudgeError as error:
             shared.fail(str(error), shared.BAD_INPUT if isinstance(error, UnknownDevice) else shared.FAILED)
         slots = slots or host.default_slots(info)

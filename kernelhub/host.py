@@ -14,6 +14,7 @@ from django.conf import settings
 from django.contrib.sessions.backends.db import SessionStore
 from django.db import InterfaceError, OperationalError, connection
 
+from apps.benchmarks.judge.client import JudgeError
 from apps.benchmarks.judge.verdict import DeviceInfo
 from apps.benchmarks.models import Device
 from apps.optimizer import cluster, llm
@@ -115,6 +116,12 @@ def hub_workers() -> list[Worker]:
     """GPUs first."""
     here = Worker.objects.serving().shared().filter(host=socket.gethostname()).select_related("device")
     return list(here.order_by("-device__kind", "local_id")) if hub_is_running() else []
+
+
+def require_compilers(info: DeviceInfo) -> None:
+    """Without them every kernel would be blamed, and memory would learn from that."""
+    if lack := judge().lack(info.id):
+        raise JudgeError(f"{info.id} cannot be served. {lack}")
 
 
 def default_slots(info: DeviceInfo) -> int:

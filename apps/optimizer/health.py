@@ -48,8 +48,8 @@ class WatchfulJudge(Judge):
 
     def sickness(self, device: str) -> str:
         """Why nothing can be judged on this device now. Empty if it is well."""
-        if shortage := self._shortage():
-            return shortage
+        if want := self._want(device):
+            return want
         for _ in range(TRIES):
             try:
                 reason = super().evaluate(Job(TRUSTED_TASK, None, device)).reason
@@ -68,12 +68,15 @@ class WatchfulJudge(Judge):
             raise
 
     def _examine(self, device: str, suspicious: bool) -> None:
-        if sickness := self.sickness(device) if suspicious else self._shortage():
+        if sickness := self.sickness(device) if suspicious else self._want(device):
             raise Sick(sickness)
 
-    def _shortage(self) -> str:
-        """A compiler that runs out of space may say anything."""
-        return paths.shortage(self.folder.parent)
+    def _want(self, device: str) -> str:
+        """A build that has no space or no compiler may say anything."""
+        try:
+            return paths.shortage(self.folder.parent) or self.lack(device)
+        except (JudgeError, OSError) as error:
+            return f"No sandbox starts. {_gist(str(error))}"
 
 
 def _gist(reason: str) -> str:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import typer
 
 from apps.benchmarks.judge.client import Judge, JudgeError
+from apps.benchmarks.judge.tools import COMPILER, NVCC
 from apps.benchmarks.judge.verdict import DeviceInfo, Job, Outcome
 from apps.optimizer.health import TRUSTED_TASK
 from kernelhub import paths
@@ -31,15 +32,7 @@ KERNELS = {
     "cpu": KERNEL.format(language="cpp", prefix="", launch=""),
     "cuda": KERNEL.format(language="cuda", prefix="__global__", launch=", grid=1, block=1"),
 }
-REMEDIES = {
-    "cpu": "Install a C++ compiler with OpenMP, such as Debian's g++, or name one in CXX.",
-    "cuda": "Install a CUDA build of torch that suits this driver.",
-}
-
-EXTENSION_REMEDIES = {
-    "cpu": "It needs that compiler, and Python's headers, such as Debian's python3-dev.",
-    "cuda": "It needs nvcc, of the CUDA version that torch was built for. Put it on PATH, or set CUDA_HOME.",
-}
+TORCH_REMEDY = "Install a CUDA build of torch that suits this driver."
 
 
 class Finding(NamedTuple):
@@ -68,21 +61,27 @@ def _devices() -> Iterator[Finding]:
     with Judge(paths.home(), compilers=False) as judge:
         try:
             for device in judge.devices:
-                yield _build(judge, device, "the quick build", REMEDIES[device.kind], extension=False)
-                yield _build(judge, device, "a torch extension", EXTENSION_REMEDIES[device.kind], extension=True)
+                yield from _builds(judge, device)
         except JudgeError as error:
-            yield Finding("judge", str(error), "It needs torch, and what docs/judge.md lists for the sandbox.")
+            remedy = paths.shortage(paths.home()) or "It needs torch, and what docs/judge.md lists for the sandbox."
+            yield Finding("judge", str(error), remedy)
             return
         hidden = os.environ.get("CUDA_VISIBLE_DEVICES") == ""
         if Path("/dev/nvidiactl").exists() and not hidden and judge.devices[0].kind != "cuda":
-            yield Finding("GPU", "this host has an NVIDIA driver, but torch finds no device", REMEDIES["cuda"])
+            yield Finding("GPU", "this host has an NVIDIA driver, but torch finds no device", TORCH_REMEDY)
 
 
-def _build(judge: Judge, device: DeviceInfo, build: str, remedy: str, *, extension: bool) -> Finding:
-    verdict = judge.evaluate(Job(TRUSTED_TASK, KERNELS[device.kind], device.id, extension=extension))
-    if verdict.verdict == Outcome.CORRECT:
-        return Finding(device.id, f"{device.name} ran {build} in the sandbox ({device.stack})")
-    return Finding(device.id, f"{build} failed. {verdict.reason}", remedy)
+def _builds(judge: Judge, device: DeviceInfo) -> Iterator[Finding]:
+    if lack := judge.lack(device.id):
+        yield Finding(device.id, "no kernel can be built", lack)
+        return
+    for build, extension in ("the quick build", False), ("a torch extension", True):
+        verdict = judge.evaluate(Job(TRUSTED_TASK, KERNELS[device.kind], device.id, extension=extension))
+        if verdict.verdict == Outcome.CORRECT:
+            yield Finding(device.id, f"{device.name} ran {build} in the sandbox ({device.stack})")
+        else:
+            remedy = COMPILER if device.kind == "cpu" else NVCC if extension else TORCH_REMEDY
+            yield Finding(device.id, f"{build} failed. {verdict.reason}", paths.shortage(paths.home()) or remedy)
 
 
 def _services() -> Iterator[Finding]:

@@ -80,12 +80,14 @@ def _workers(slots: int | None, with_devices: bool, only: str | None) -> Iterato
 
         from apps.optimizer.models import LanguageModel
         from apps.optimizer.tasks import judge
-        from kernelhub.host import running
+        from kernelhub.host import require_compilers, running
 
         logging.getLogger("apps").setLevel(logging.INFO)
         with running() as host:
             try:
                 devices = [info for info in judge().devices if only in (None, info.kind)] if with_devices else []
+                for info in {info.kind: info for info in devices}.values():
+                    require_compilers(info)
             except JudgeError as error:
                 shared.fail(str(error), shared.FAILED)
             if with_devices and not devices:

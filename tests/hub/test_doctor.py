@@ -1,3 +1,7 @@
+from pathlib import Path
+
+import pytest
+
 from tests.hub.process import run
 from tests.optimizer.llm_server import KEY, LlmServer, failure
 
@@ -7,7 +11,7 @@ def test_the_doctor_names_what_fails_with_its_remedy_and_goes_on(tmp_path):
         done = run(tmp_path, "doctor", environment=server.environment | {"CXX": "false", "CUDA_VISIBLE_DEVICES": ""})
     assert done.returncode == 1
     for line in (
-        "FAIL cpu: the quick build",
+        "FAIL cpu: no kernel can be built",
         "Install a C++ compiler",
         "ok   database",
         "the next start applies",
@@ -16,3 +20,10 @@ def test_the_doctor_names_what_fails_with_its_remedy_and_goes_on(tmp_path):
     ):
         assert line in done.stdout
     assert KEY not in done.stdout
+
+
+@pytest.mark.parametrize("command", [["up", "--port", 0], ["optimize", Path("examples/rms_norm.py").resolve()]])
+def test_a_host_without_a_compiler_serves_nothing(tmp_path, command):
+    done = run(tmp_path, *command, environment={"CXX": "/nowhere/c++", "CUDA_VISIBLE_DEVICES": ""})
+    assert done.returncode == 1
+    assert "cpu cannot be served. /nowhere/c++ cannot be run" in done.stderr

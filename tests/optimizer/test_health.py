@@ -67,3 +67,27 @@ def test_a_commands_own_worker_keeps_trying_so_that_its_run_ends(preflight, devi
 def test_a_kernels_own_crash_is_no_sickness(watchful):
     verdict = watchful.evaluate(Job(TRUSTED_TASK, CRASHING))
     assert (verdict.verdict, "signal 11" in verdict.reason) == ("rejected", True)
+
+
+def test_a_compiler_that_breaks_is_a_sickness_and_no_kernels_fault(tmp_path, monkeypatch):
+    monkeypatch.setenv("CXX", "false")
+    built = f"from kernelhub.runtime import cpp\ncpp('void f(float* x) {{}}')\n{CRASHING}"
+    with WatchfulJudge(tmp_path, compilers=False) as judge, pytest.raises(Sick, match="false fails"):
+        judge.evaluate(Job(TRUSTED_TASK, built))
+
+
+def test_a_gpu_needs_nvcc_and_a_cpu_does_not(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_HOME", "/nowhere")
+    with WatchfulJudge(tmp_path, compilers=False) as judge:
+        assert (judge.lack("cpu"), judge.lack("cuda:0").partition(":")[0]) == ("", "/nowhere/bin/nvcc cannot be run")
+
+
+def test_a_hosts_other_cards_are_checked_before_they_spend_a_runs_attempts(preflight, device):
+    preflight()
+    first, second = (Worker.objects.create(host="here", device=device, local_id=GONE) for _ in range(2))
+    others = {Worker.objects.create(host="there", device=device), Worker.objects.create(host="here", model="writer")}
+    with pytest.raises(Sick):
+        work_on(first, GONE)
+    assert (set(Worker.objects.serving()), second.claim_checkup(), first.claim_checkup()) == (others, True, False)
+    tasks.check_up(second.pk, "cpu")
+    assert set(Worker.objects.serving()) == {second, *others}

@@ -92,6 +92,14 @@ class Judge:
             raise UnknownDevice(f"This host has no device {name!r}. It has: {', '.join(ids)}.")
         return wanted
 
+    def lack(self, device: str) -> str:
+        """Which compiler this device's verdicts miss, and how to get it. Empty if none."""
+        kind = device.partition(":")[0]
+        result = self._ask(wire.Execute("apps.benchmarks.judge.tools:lack", kind, "cpu", 120), wire.Executed)
+        if result.error:
+            raise JudgeError(result.error)
+        return str(result.value)
+
     def evaluate(self, job: Job) -> Verdict:
         try:
             source.check_runnable(job.task)
