@@ -26,7 +26,7 @@ KERNELS = {
     + kernel("", CALL.format("ops.twice(y, z, grid=1, block=40)")),
     "triton": TRITON + kernel("", CALL.format("twice[(1,)](y, z)")),
     "extension": "from torch.utils.cpp_extension import load_inline\n"
-    f"ops = load_inline('twice', '{HOST};', '{BODY} {HOST} {LAUNCH}', ['run'])\n"
+    f"ops = load_inline('twice', '{HOST};', '{BODY} {HOST} {LAUNCH}', functions=['run'])\n"
     + kernel("", CALL.format("ops.run(y, z)")),
 }
 
