@@ -36,10 +36,14 @@ def write(file: Path) -> None:
         draft.replace(file.resolve())
 
 
+def hubs_in(file: Path) -> list[str]:
+    """The schemas in which it has a hub's tables."""
+    return re.findall(rf"(?m)^\d+; 1259 \d+ TABLE (.+) {RUNS} ", _read(file, "--list"))  # 1259 is pg_class.
+
+
 def check(file: Path) -> str:
-    """The schema in which it has the hub's tables."""
-    found = re.findall(rf"(?m)^\d+; 1259 \d+ TABLE (.+) {RUNS} ", _read(file, "--list"))  # 1259 is pg_class.
-    if not found:
+    """The schema to restore."""
+    if not (found := hubs_in(file)):
         shared.fail(f"{file} is not a backup of KernelHub.")
     with connection.cursor() as cursor:
         (schema,) = found if len(found) == 1 else cursor.execute("SELECT current_schema()").fetchone()

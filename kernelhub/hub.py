@@ -13,6 +13,11 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 SETUP_LOCK = 0x4B48_0001
 ANOTHER = "If you meant another, set KERNELHUB_HOME or DATABASE_URL."
 OLDEST_PGVECTOR = [0, 8]
+# Other roles' rows hide their type, but not their user or database, which background processes lack.
+SPARE_CONNECTIONS = """
+    SELECT current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int - count(*)
+    FROM pg_stat_activity WHERE usename IS NOT NULL AND datname IS NOT NULL
+"""
 # A host that loses power closes no connection, and the server would keep its locks for two hours. This makes it 25 s,
 # which is within a worker's lease.
 SERVER_PATIENCE = """
@@ -22,10 +27,15 @@ SERVER_PATIENCE = """
 
 
 @contextmanager
-def opened(*, prepared: bool = True) -> Iterator[None]:
-    """Inside, a signal to stop raises KeyboardInterrupt, once. Unless `prepared`, the schema is left as it is."""
-    from django.db import DatabaseError, connections
+def opened(*, prepared: bool = True, create: bool = True) -> Iterator[None]:
+    """Inside, a signal to stop raises KeyboardInterrupt, once. Unless `prepared`, the schema is left as it is.
 
+    Without `create`, no embedded hub is made.
+    """
+    from django.db import DatabaseError, connection, connections
+
+    if must_exist := not (create or os.environ.get("DATABASE_URL")):
+        _require_hub((paths.home() / "postgres" / "data").exists())
     with ExitStack() as stack:
         # A start that is cut short would leave a server running that nothing stops.
         received: list[int] = []
@@ -36,7 +46,7 @@ def opened(*, prepared: bool = True) -> Iterator[None]:
         try:
             stack.enter_context(postgres.configured(paths.home()))
         except (OSError, postgres.PostgresError) as error:
-            fail(f"cannot start the database: {error}", FAILED)
+            fail(f"cannot start the database in {paths.home()}: {error}", FAILED)
         for number in stops:
             signal.signal(number, _interrupt)
         stack.callback(_ignore_signals)
@@ -45,6 +55,8 @@ def opened(*, prepared: bool = True) -> Iterator[None]:
         set_up_django()
         stack.callback(connections.close_all)
         try:
+            if must_exist:  # `doctor` leaves a database with no tables.
+                _require_hub(bool(connection.introspection.table_names()))
             if prepared:
                 require_pgvector()
                 prepare_database()
@@ -62,10 +74,16 @@ def name() -> str:
     return f"the hub in {paths.home()}" if is_embedded() else "the hub at DATABASE_URL"
 
 
-def require_existing() -> None:
-    """For commands to which a new, empty hub is of no use."""
-    if not os.environ.get("DATABASE_URL") and not (paths.home() / "postgres" / "data").exists():
+def _require_hub(exists: bool) -> None:
+    if not exists:
         fail(f"there is no hub in {paths.home()}. {ANOTHER}", FAILED)
+
+
+def spare_connections() -> int:
+    from django.db import connection
+
+    with connection.cursor() as cursor:
+        return int(cursor.execute(SPARE_CONNECTIONS).fetchone()[0])
 
 
 def require_pgvector() -> None:

@@ -19,9 +19,8 @@ def backup(file: Annotated[Path, typer.Argument(dir_okay=False, help="The file t
 
     try:
         if file.exists() and not _is_replaceable(file):
-            shared.fail(f"{file} exists and is no backup, so it was kept.")
-        hub.require_existing()
-        with hub.opened(prepared=False):  # A backup may be the way back from an upgrade.
+            shared.fail(f"{file} exists and is no backup of KernelHub, so it was kept.")
+        with hub.opened(prepared=False, create=False):  # A backup may be the way back from an upgrade.
             source = hub.name()
             if archives.RUNS not in _tables() or not _holds_own_data():  # As under cron, without the hub's variables.
                 shared.fail(f"{source} is empty, so nothing was written. {hub.ANOTHER}", shared.FAILED)
@@ -57,12 +56,13 @@ def restore(
 
 
 def _is_replaceable(file: Path) -> bool:
-    from kernelhub.archives import MAGIC
+    from kernelhub.archives import MAGIC, hubs_in
 
     if not file.is_file():
         return False
     with file.open("rb") as content:
-        return content.read(len(MAGIC)) in (MAGIC, b"")
+        start = content.read(len(MAGIC))
+    return not start or (start == MAGIC and bool(hubs_in(file)))
 
 
 def _tables() -> list[str]:

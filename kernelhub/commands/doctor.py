@@ -98,7 +98,8 @@ def _services() -> Iterator[Finding]:
         place = "embedded" if hub.is_embedded() else "at DATABASE_URL"
         if pending := hub.pending_migrations():
             place += f"; the next start applies {pending} migration{'s' * (pending > 1)}"
-        yield Finding("database", f"PostgreSQL {connection.connection.info.server_version // 10_000}, {place}")
+        version = connection.connection.info.server_version // 10_000
+        yield Finding("database", f"PostgreSQL {version}, {place}; {hub.spare_connections()} connections are free")
         if not settings.LLM_MODEL:
             yield Finding("LLM", "none is configured, so runs use recipes alone; OPENAI_API_KEY turns one on")
             return

@@ -102,8 +102,7 @@ def resume(
     from kernelhub import hub
 
     _check_out(out, {})
-    hub.require_existing()
-    with hub.opened():
+    with hub.opened(create=False):
         from apps.optimizer.models import Kind, Run, Status, Writer
         from kernelhub import following
 

@@ -16,6 +16,7 @@ from kernelhub.commands import shared
 if TYPE_CHECKING:
     from kernelhub.host import Host
 
+CLUSTER_CONNECTIONS, WEB_CONNECTIONS = 2, 20  # Beside one for each slot.
 SlotsOption = Annotated[
     int | None, typer.Option(min=1, max=32, help="Runs at once on each device. By default, as the cores allow.")
 ]
@@ -37,7 +38,7 @@ def up(
         listener = socket.create_server((bind, port))
     except OSError as error:
         shared.fail(f"cannot listen on {bind}:{port}: {error.strerror}. Choose another with --port.", shared.FAILED)
-    with listener, _workers(slots, devices, only) as host:
+    with listener, _workers(slots, devices, only, is_hub=True) as host:
         from django.conf import settings
 
         from apps.accounts.models import Invitation
@@ -61,8 +62,7 @@ def worker(
     """Serve this host's devices to the hub at DATABASE_URL."""
     from kernelhub import hub
 
-    hub.require_existing()
-    with _workers(slots, devices, only) as host:
+    with _workers(slots, devices, only, is_hub=False) as host:
         host.tend()
         if not host.workers:
             shared.fail("with no devices and no LLM there is nothing to serve. Set OPENAI_API_KEY.")
@@ -71,16 +71,16 @@ def worker(
 
 
 @contextmanager
-def _workers(slots: int | None, with_devices: bool, only: str | None) -> Iterator["Host"]:
+def _workers(slots: int | None, with_devices: bool, only: str | None, *, is_hub: bool) -> Iterator["Host"]:
     from apps.benchmarks.judge.client import JudgeError
     from kernelhub import hub
 
-    with suppress(KeyboardInterrupt), hub.opened():
+    with suppress(KeyboardInterrupt), hub.opened(create=is_hub):
         from django.conf import settings
 
         from apps.optimizer.models import LanguageModel
         from apps.optimizer.tasks import judge
-        from kernelhub.host import require_compilers, running
+        from kernelhub.host import LLM_SLOTS, default_slots, require_compilers, running
 
         logging.getLogger("apps").setLevel(logging.INFO)
         with running() as host:
@@ -92,16 +92,31 @@ def _workers(slots: int | None, with_devices: bool, only: str | None) -> Iterato
                 shared.fail(str(error), shared.FAILED)
             if with_devices and not devices:
                 shared.fail("this host has no GPU that torch can use. `kernelhub doctor` says more.", shared.FAILED)
+            models = list(filter(None, [settings.LLM_MODEL, *LanguageModel.objects.served_here()]))
+            _require_connections([slots or default_slots(info) for info in devices] + [LLM_SLOTS] * len(models))
             host.serve_llm()
             for info in devices:
                 host.serve_device(info, slots)
                 typer.echo(f"Serving {info.id}: {info.name}", err=True)
-            if models := list(filter(None, [settings.LLM_MODEL, *LanguageModel.objects.served_here()])):
+            if models:
                 typer.echo(f"Writing with {', '.join(models)}", err=True)
             else:
                 typer.echo("No LLM is configured on this host. Set OPENAI_API_KEY to go beyond recipes.", err=True)
             yield host
     raise typer.Exit  # Reached by an interrupt alone, which may come before the yield.
+
+
+def _require_connections(clusters: list[int]) -> None:
+    """A host that took the last ones would put the whole hub out of order."""
+    from kernelhub import hub
+
+    needed, spare = sum(slots + CLUSTER_CONNECTIONS for slots in clusters) + WEB_CONNECTIONS, hub.spare_connections()
+    if needed > spare:
+        shared.fail(
+            f"this host needs {needed} connections to the database, {WEB_CONNECTIONS} of them kept for pages and "
+            f"backups, and {spare} are free. Raise the server's max_connections, or lower --slots.",
+            shared.FAILED,
+        )
 
 
 def _tend(host: "Host") -> NoReturn:

@@ -82,9 +82,10 @@ def test_a_backup_restores_identically_and_overwrites_nothing_unasked(upgraded, 
     assert file.stat().st_mode & 0o077 == 0
     with postgres.running(new) as target:
         whole, refused = file.read_bytes(), run(new, "backup", file)
-        assert (refused.returncode, "is empty" in refused.stderr, file.read_bytes()) == (1, True, whole)
+        assert (refused.returncode, "is no hub" in refused.stderr, file.read_bytes()) == (1, True, whole)
         assert rows(target) == {}
         assert run(new, "memory", "export", tmp_path / "memory").returncode == 0  # Makes the tables.
+        assert ("is empty" in run(new, "backup", file).stderr, file.read_bytes()) == (True, whole)
         execute(target, "CREATE TABLE ledger (id int)")
         refused = run(new, "restore", file)
         assert (refused.returncode, "ledger" in refused.stderr) == (1, True)
@@ -114,14 +115,19 @@ def test_a_backup_restores_identically_and_overwrites_nothing_unasked(upgraded, 
 def test_a_backup_takes_the_place_of_nothing_but_a_backup(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     (notes := tmp_path / "notes").write_text("Precious")
-    assert [run(tmp_path, "backup", file).returncode for file in (pipe, notes)] == [2, 2]
-    assert (pipe.is_fifo(), notes.read_text()) == (True, "Precious")
+    with postgres.running(tmp_path) as address:
+        payroll = subprocess.check_output([postgres.binaries() / "pg_dump", "--format=custom", address])
+    (foreign := tmp_path / "payroll.dump").write_bytes(payroll)
+    assert [run(tmp_path, "backup", file).returncode for file in (pipe, notes, foreign)] == [2, 2, 2]
+    assert (pipe.is_fifo(), notes.read_text(), foreign.read_bytes()) == (True, "Precious", payroll)
 
 
 @pytest.mark.parametrize("command", [["backup", "new.dump"], ["worker"]])
 def test_a_command_that_has_lost_the_hubs_variables_makes_no_new_hub(tmp_path, command):
     done = run(tmp_path, *command)
     assert (done.returncode, "there is no hub" in done.stderr, list(tmp_path.iterdir())) == (1, True, [])
+    with postgres.running(tmp_path) as address:
+        assert ("there is no hub" in run(tmp_path, *command).stderr, rows(address)) == (True, {})
 
 
 def test_a_backup_moves_between_schemas_and_takes_no_other_hub_along(tmp_path):

@@ -5,7 +5,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from importlib.metadata import version
 from urllib.parse import urlsplit
 from urllib.request import urlopen
@@ -20,7 +20,7 @@ from apps.benchmarks.judge.client import NICENESS
 from apps.benchmarks.models import Task
 from apps.optimizer.models import Run, Status, Worker
 from apps.optimizer.models.queue import LEASE
-from kernelhub import environment
+from kernelhub import environment, postgres
 from kernelhub import hub as opening
 from kernelhub.supervisor import is_alive
 from tests.hub import cast
@@ -102,6 +102,15 @@ def test_a_database_that_is_down_is_reported_without_its_password(tmp_path):
     assert done.returncode == 1
     assert done.stderr.startswith("Error: the database failed")
     assert "hunter2" not in done.stderr
+
+
+def test_a_host_that_would_take_the_last_connections_is_refused(tmp_path):
+    with postgres.running(tmp_path) as address, ExitStack() as stack:
+        for _ in range(150):
+            stack.enter_context(psycopg.connect(address))
+        done = run(tmp_path, "worker", "--only", "cpu", "--slots", 32, environment={"DATABASE_URL": address})
+    assert done.returncode == 1
+    assert re.search("needs 54 connections.* and 46 are free.*max_connections", done.stderr)
 
 
 @pytest.mark.parametrize(
