@@ -1,6 +1,7 @@
 import os
 
 from apps.benchmarks.judge import caches
+from apps.benchmarks.judge.client import Judge
 from apps.benchmarks.judge.verdict import Job
 
 
@@ -33,3 +34,19 @@ def test_a_killed_builds_lock_is_gone_at_the_next_verdict(tmp_path):
         (path / "kernel.so").touch()
     with caches.opened(tmp_path, Job("task", "kernel"), "kernel") as path:
         assert os.listdir(path) == ["kernel.so"]
+
+
+def test_a_cache_whose_size_was_never_noted_counts_too(tmp_path):
+    (tmp_path / "cut.lock").touch()
+    (tmp_path / "cut").mkdir()
+    (tmp_path / "cut" / "kernel.so").write_bytes(os.urandom(1 << 20))
+    caches.prune(tmp_path, caches.KEPT, 1 << 19)
+    assert os.listdir(tmp_path) == []
+
+
+def test_a_judge_prunes_when_it_starts(tmp_path):
+    (builds := tmp_path / "judge" / "builds").mkdir(parents=True)
+    for number in range(caches.KEPT + 10):
+        (builds / f"{number}.lock").write_text("1")
+    with Judge(tmp_path, compilers=False) as judge:
+        assert (bool(judge.devices), len(os.listdir(builds))) == (True, caches.KEPT)

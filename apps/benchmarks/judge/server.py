@@ -11,7 +11,7 @@ import traceback
 from pathlib import Path
 from unittest.mock import patch
 
-from apps.benchmarks.judge import arbiter, nursery, sandbox
+from apps.benchmarks.judge import arbiter, caches, nursery, sandbox
 
 
 def serve(door: socket.socket) -> None:
@@ -50,5 +50,6 @@ if __name__ == "__main__":
     if "--compilers" in sys.argv:
         _import_compilers()
     nursery.clear_abandoned(Path.cwd())
+    caches.prune(Path("builds"), caches.KEPT, caches.KEPT_BYTES)  # A judge that answers once is closed before it can.
     serve(entrance)
     os._exit(0)
