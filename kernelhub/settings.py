@@ -20,7 +20,7 @@ SECRET_KEY = (HOME / "secret-key").read_text()
 DEBUG = environment.text("KERNELHUB_DEBUG").lower() in ("1", "true", "on", "ok", "y", "yes")
 ALLOWED_HOSTS = ["127.0.0.1", "localhost"]
 
-PUBLIC_URL = environment.text("KERNELHUB_URL").rstrip("/")
+PUBLIC_URL = environment.text("KERNELHUB_URL").rstrip("/").lower()
 if PUBLIC_URL:
     ALLOWED_HOSTS.append(environment.public_host(PUBLIC_URL))
     CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]

@@ -185,7 +185,8 @@ class Figures(Struct, frozen=True):
     def summary(self) -> str:
         tf32 = f"{_times(self.geomean_vs_tf32)} eager with TF32 (median {_times(self.median_vs_tf32)}, "
         return (
-            f"{self.count} tasks: geomean {_times(self.geomean)} eager (median {_times(self.median)}), "
+            f"{self.count} task{'s' * (self.count != 1)}: "
+            f"geomean {_times(self.geomean)} eager (median {_times(self.median)}), "
             f"{_times(self.geomean_vs_compile)} torch.compile "
             f"(median {_times(self.median_vs_compile)}, over {self.count_vs_compile})"
             + f", {tf32}over {self.count_vs_tf32})" * bool(self.count_vs_tf32)

@@ -65,3 +65,11 @@ def test_a_server_that_will_not_stop_is_ended_and_loses_nothing(tmp_path, monkey
     stuck.close()
     with postgres.running(tmp_path) as url, psycopg.connect(url) as database:
         assert database.execute("TABLE kept").fetchall() == [(7,)]
+
+
+def test_a_start_removes_logs_of_earlier_weeks(tmp_path):
+    with postgres.running(tmp_path):
+        old, recent = (tmp_path / "postgres" / "data" / "log" / name for name in ("old.log", "recent.log"))
+    old.touch(), recent.touch(), os.utime(old, (0, 0))
+    with postgres.running(tmp_path):
+        assert (old.exists(), recent.exists()) == (False, True)

@@ -1,4 +1,4 @@
-"""Exports a task, and reduces the many spellings of an operation to one."""
+"""Exports a task as a graph that recipes can match."""
 
 import inspect
 import operator
