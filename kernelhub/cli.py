@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from kernelhub.commands import backup, doctor, draft, export, judge, memory, remote, search, serve, trajectories
+from kernelhub.commands import backup, doctor, draft, export, judge, manage, memory, remote, search, serve, trajectories
 from kernelhub.paths import HomeError
 
 app = typer.Typer(
@@ -44,6 +44,7 @@ app.command()(doctor.doctor)
 app.command()(backup.backup)
 app.command()(backup.restore)
 app.command()(trajectories.trajectories)
+app.command(context_settings=manage.PASS_THROUGH, add_help_option=False)(manage.manage)
 app.add_typer(memory.app, name="memory")
 app.add_typer(remote.app, name="remote")
 

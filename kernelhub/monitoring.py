@@ -23,7 +23,7 @@ from rest_framework.request import Request
 from apps.accounts.access import require
 from apps.accounts.models import Role, User
 from apps.optimizer.models import Draft, Phase, Run, Status, Ticket, Worker
-from apps.optimizer.views.overview import queues
+from apps.optimizer.overview import queues
 from kernelhub import hub, paths
 
 if TYPE_CHECKING:

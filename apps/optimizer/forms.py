@@ -11,10 +11,11 @@ from apps.benchmarks import filters as shared
 from apps.benchmarks.forms import EDITOR, SourceField
 from apps.benchmarks.judge import source as sources
 from apps.benchmarks.models import Device, Kernel, TaskRevision
+from apps.optimizer.limits import MAX_REGIONS
 from apps.optimizer.models import Draft, Kind, LanguageModel, Run, Status, Worker, Writer
 from apps.optimizer.models.providers import offered_models
-from apps.optimizer.models.runs import LANGUAGES, MAX_REGIONS
-from apps.optimizer.views.shared import default_device, put_in_production
+from apps.optimizer.models.runs import LANGUAGES
+from apps.optimizer.overview import default_device
 
 LANGUAGE_NAMES = {"cuda": "CUDA", "triton": "Triton", "cpp": "C++", "extension": "Torch extension"}
 LANGUAGE_MODEL_FIELDS = [
@@ -132,7 +133,8 @@ class KernelForm(forms.Form):
     def submit(self, revision: TaskRevision, parent: Kernel | None, author: User) -> list[Run]:
         kernel = revision.add_kernel(self.cleaned_data["source"], parent=parent, author=author)
         if self.cleaned_data["incumbent"]:
-            put_in_production(author, kernel)
+            kernel.revision.task.require_manager(author)
+            kernel.revision.set_incumbent(kernel)
         return [Run.objects.submit(kernel, device, author=author) for device in self.cleaned_data["devices"]]
 
 

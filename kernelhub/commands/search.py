@@ -12,6 +12,7 @@ import typer
 from apps.benchmarks.judge import source as sources
 from apps.benchmarks.judge.verdict import Language, Mode, Precision
 from apps.memory.terms import Memory
+from apps.optimizer.limits import MAX_CANDIDATES, MAX_HINT, MAX_REGIONS, MAX_STEPS
 from apps.optimizer.policies import Policy
 from kernelhub.commands import shared
 
@@ -25,7 +26,13 @@ def _dollars(amount: float | None) -> float | None:
     return amount
 
 
-StepsOption = Annotated[int, typer.Option(min=0, max=200, help="The most steps that an LLM or an agent writes.")]
+def _hint(text: str) -> str:
+    if len(text) > MAX_HINT:
+        raise typer.BadParameter(f"may have {MAX_HINT:,} characters, and has {len(text):,}.")
+    return text
+
+
+StepsOption = Annotated[int, typer.Option(min=0, max=MAX_STEPS, help="The most steps that an LLM or an agent writes.")]
 MemoryOption = Annotated[Memory, typer.Option(help="How memory is used.")]
 LanguageOption = Annotated[
     Language | None, typer.Option(help="What the writer is asked for. By default cuda on a GPU, cpp on a CPU.")
@@ -35,9 +42,11 @@ TokensOption = Annotated[int | None, typer.Option(min=1, max=2**31 - 1, help="St
 SecondsOption = Annotated[int | None, typer.Option(min=1, max=2**31 - 1, help="Start no step past this many seconds.")]
 CostOption = Annotated[float | None, typer.Option(callback=_dollars, help="Start no step past this many dollars.")]
 PolicyOption = Annotated[Policy, typer.Option(help="How the kernel to continue from is chosen.")]
-CandidatesOption = Annotated[int, typer.Option(min=1, max=4, help="Kernels to ask for in each reply.")]
+CandidatesOption = Annotated[int, typer.Option(min=1, max=MAX_CANDIDATES, help="Kernels to ask for in each reply.")]
 ModelOption = Annotated[str, typer.Option(help="A model that an admin has added. By default the environment's.")]
-RegionsOption = Annotated[int, typer.Option(min=0, max=8, help="Optimize up to this many parts of a model apart.")]
+RegionsOption = Annotated[
+    int, typer.Option(min=0, max=MAX_REGIONS, help="Optimize up to this many parts of a model apart.")
+]
 OutOption = Annotated[Path | None, typer.Option(dir_okay=False, help="Write the best kernel to this file.")]
 AgentOption = Annotated[
     Path | None,
@@ -60,7 +69,7 @@ def optimize(
     incumbent: Annotated[
         Path | None, typer.Option(help="The kernel in production: start from it, and beat it.")
     ] = None,
-    hint: Annotated[str, typer.Option(help="Text for every prompt.")] = "",
+    hint: Annotated[str, typer.Option(callback=_hint, help="Text for every prompt.")] = "",
     max_tokens: TokensOption = None,
     max_seconds: SecondsOption = None,
     max_cost: CostOption = None,

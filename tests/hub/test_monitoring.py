@@ -1,13 +1,12 @@
 import os
 import subprocess
-import sys
-from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from apps.accounts.models import Role, Scope, User
 from apps.benchmarks.models import Device, Task
 from apps.optimizer.models import Draft, Phase, Run, Worker
+from tests.hub.process import KERNELHUB
 from tests.memory.verdicts import GPU, TASK
 from tests.web.world import bearer
 
@@ -37,6 +36,13 @@ def test_an_admins_read_only_token_gets_the_metrics_and_nobody_elses_does(client
     assert {key: found[key] for key in expected} == expected
 
 
+def test_an_llms_queue_is_shown_while_work_waits_in_it_for_no_worker(client, db):
+    admin, device = User.objects.create_user("admin", role=Role.ADMIN), Device.objects.register(GPU)
+    Draft.objects.create(author=admin, device=device, model="gone").enqueue()
+    found = scraped(client, admin)
+    assert (found["kernelhub_queue_waiting", "gone"], found["kernelhub_queue_slots", "gone"]) == (1, 0)
+
+
 def test_what_parts_and_drafts_spend_counts_once(client, db):
     admin, device = User.objects.create_user("admin", role=Role.ADMIN), Device.objects.register(GPU)
     revision = Task.objects.create(name="Block").revise(TASK)
@@ -50,9 +56,9 @@ def test_what_parts_and_drafts_spend_counts_once(client, db):
 
 def test_djangos_checks_for_a_deployment_are_clean_behind_tls_and_only_there():
     def check(address):
-        command = [sys.executable, Path(__file__).parents[2] / "manage.py", "check", "--deploy", "--fail-level=WARNING"]
+        command = [KERNELHUB, "manage", "check", "--deploy", "--fail-level=WARNING"]
         return subprocess.run(command, env=os.environ | {"KERNELHUB_URL": address}, capture_output=True, text=True)
 
-    secure, plain = check("https://kernels.example.org"), check("http://kernels.example.org")
+    secure, plain = check("HTTPS://kernels.example.org"), check("http://kernels.example.org")
     assert (secure.returncode, secure.stderr) == (0, "")
     assert "security.W008" in plain.stderr

@@ -112,9 +112,10 @@ def test_commands_that_share_a_home_keep_their_own_llm_and_survive_each_other(ho
         ("class Modle: ...\ndef get_inputs(): ...", [], "does not define `Model`"),
         (cast.TASK, ["--out", "missing/best.py"], "cannot write missing/best.py"),
         (cast.TASK, ["--steps", "-1"], "--steps"),
+        (cast.TASK, ["--hint", "x" * 4001], "4,000 characters"),
         (cast.REFUSED_TASK, ["--device", "cpu"], "a broken reference"),
     ],
-    ids=["misspelt", "unwritable", "negative", "refused"],
+    ids=["misspelt", "unwritable", "negative", "long hint", "refused"],
 )
 def test_bad_input_exits_with_2_and_names_the_cause(home, task, source, arguments, cause):
     task.write_text(source)

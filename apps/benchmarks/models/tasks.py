@@ -1,5 +1,6 @@
 from typing import TYPE_CHECKING, ClassVar, Self, TypeVar
 
+from django.core.exceptions import PermissionDenied
 from django.db import models, transaction
 from django.urls import reverse
 
@@ -79,6 +80,12 @@ class Task(models.Model):
         if self.team_id:
             return user.teams.filter(pk=self.team_id).exists() or (not self.private and user.has_role(Role.ADMIN))
         return self.author_id in (None, user.pk) or user.has_role(Role.ADMIN)
+
+    def require_manager(self, user: User) -> None:
+        if not self.managed_by(user):
+            raise PermissionDenied(
+                "Only the engineers of a task's team may change it, or its author if it has no team."
+            )
 
     def revise(
         self,

@@ -9,7 +9,6 @@ from apps.accounts.models import Role, User
 from apps.benchmarks import text
 from apps.benchmarks.forms import DisqualifyForm
 from apps.benchmarks.models import Evaluation, Kernel
-from apps.benchmarks.views.tasks import managed_task
 
 
 def visible_kernel(user: User, pk: int) -> Kernel:
@@ -25,7 +24,7 @@ def kernel(request: Request, pk: int) -> HttpResponse:
 
 def managed_kernel(user: User, pk: int) -> Kernel:
     kernel = visible_kernel(user, pk)
-    managed_task(user, kernel.revision.task_id)
+    kernel.revision.task.require_manager(user)
     return kernel
 
 

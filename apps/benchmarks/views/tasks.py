@@ -1,5 +1,4 @@
 from django.contrib import messages
-from django.core.exceptions import PermissionDenied
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
@@ -14,8 +13,7 @@ from apps.benchmarks.models import Board, Task, TaskRevision
 
 def managed_task(user: User, pk: int) -> Task:
     task = get_object_or_404(Task.objects.visible_to(user), pk=pk)
-    if not task.managed_by(user):
-        raise PermissionDenied("Only the engineers of a task's team may change it, or its author if it has no team.")
+    task.require_manager(user)
     return task
 
 

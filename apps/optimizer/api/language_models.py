@@ -16,8 +16,8 @@ from apps.optimizer.api.people import Administered
 from apps.optimizer.forms import LANGUAGE_MODEL_FIELDS
 from apps.optimizer.models import Draft, LanguageModel
 from apps.optimizer.models.providers import offered_models
+from apps.optimizer.overview import default_device
 from apps.optimizer.views.language_models import spending_seen_by
-from apps.optimizer.views.shared import default_device
 
 
 class LanguageModelSerializer(serializers.ModelSerializer):

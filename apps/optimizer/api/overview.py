@@ -16,15 +16,9 @@ from apps.memory.models import Evidence, Strategy
 from apps.optimizer.api import serializers
 from apps.optimizer.forms import EvidenceFilter
 from apps.optimizer.models import Worker
-from apps.optimizer.views.overview import (
-    GROUPINGS,
-    attention_of,
-    measure_outdated,
-    queues,
-    standings_of,
-    strategy_standings_of,
-)
-from apps.optimizer.views.shared import measure_again
+from apps.optimizer.overview import attention_of, queues
+from apps.optimizer.remeasuring import measure_again, measure_outdated
+from apps.optimizer.standings import GROUPINGS, standings_of, strategy_standings_of
 
 
 @extend_schema(responses=serializers.MeSerializer)

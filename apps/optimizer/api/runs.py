@@ -1,5 +1,4 @@
 import django_filters as filters
-from django.db import transaction
 from django.db.models import QuerySet
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
@@ -8,18 +7,14 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.benchmarks.api.serializers import KernelSerializer, KernelSourceSerializer
 from apps.benchmarks.api.views import Rows
-from apps.benchmarks.models import Kernel
-from apps.benchmarks.views import kernels
-from apps.benchmarks.views.boards import with_task
 from apps.optimizer import exporting, forms
+from apps.optimizer.access import require_control
 from apps.optimizer.api import serializers
 from apps.optimizer.api.serializers import RunProgressSerializer
-from apps.optimizer.api.winners import WinningKernels
-from apps.optimizer.models import Kind, Run, RunError
+from apps.optimizer.models import Kind, Run
 from apps.optimizer.views import exports
-from apps.optimizer.views.shared import listed, put_in_production, require_control
+from apps.optimizer.views.shared import listed
 
 
 class RunFilter(forms.RunFilter):
@@ -106,38 +101,3 @@ class Runs(Rows):
     def _steps(self) -> QuerySet:
         steps = self.get_object().steps.select_related("parent", "strategy__strategy", "evaluation")
         return steps.defer("evaluation__details", "parent__prompt", "parent__reply", "parent__terms")
-
-
-class KernelFilter(filters.FilterSet):
-    task = filters.NumberFilter("revision__task")
-
-    class Meta:
-        model = Kernel
-        fields = ["digest", "language"]
-
-
-class Kernels(WinningKernels):
-    """Files that define `ModelNew`."""
-
-    queryset = Kernel.objects.defer("source").prefetch_related(with_task(), "author")
-    serializer_class = KernelSerializer
-    detail_serializer_class = KernelSourceSerializer
-    filterset_class = KernelFilter
-
-    @extend_schema(request=serializers.SubmissionSerializer, responses={201: RunProgressSerializer})
-    @transaction.atomic
-    def create(self, request: Request) -> Response:
-        """Submit a kernel. Answers with the run that judges and confirms it."""
-        data = self.read(serializers.SubmissionSerializer)
-        kernel = data["revision"].add_kernel(data["source"], parent=data["parent"], author=request.user)
-        if data["incumbent"]:
-            put_in_production(request.user, kernel)
-        run = Run.objects.submit(kernel, data["device"], author=request.user, idempotency_key=data["idempotency_key"])
-        if run.incumbent != kernel:
-            raise RunError("That idempotency key was used for another kernel.")
-        return Response(RunProgressSerializer(run).data, status=201)
-
-    @extend_schema(responses={(200, "text/x-python"): str})
-    @action(detail=True)
-    def download(self, request: Request, pk: int) -> HttpResponse:
-        return kernels.download(request, pk)

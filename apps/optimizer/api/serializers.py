@@ -9,7 +9,7 @@ from apps.benchmarks.judge import source as sources
 from apps.benchmarks.models import Device, Kernel, Task
 from apps.memory.models import Strategy
 from apps.optimizer.models import Kind, Plan, Run, Step, Worker
-from apps.optimizer.views.shared import default_device
+from apps.optimizer.overview import default_device
 
 RUN_OPTIONS = [
     *("recipes", "writer", "model", "language", "memory_mode", "hint"),

@@ -2,12 +2,12 @@ from django.urls import path
 from rest_framework.routers import SimpleRouter
 
 from apps.benchmarks.api import views
-from apps.optimizer.api import language_models, overview, people, runs
+from apps.optimizer.api import kernels, language_models, overview, people, runs
 
 router = SimpleRouter(use_regex_path=False)
 router.register("tasks", views.Tasks)
 router.register("runs", runs.Runs)
-router.register("kernels", runs.Kernels)
+router.register("kernels", kernels.Kernels)
 router.register("evaluations", views.Evaluations)
 router.register("boards", overview.Boards)
 router.register("strategies", overview.Strategies)

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 from django.db import connection, models, transaction
 from django.db.models.functions import Now
@@ -199,8 +199,9 @@ class Ticket(models.Model):
     @property
     def position(self) -> int:
         """How many others go first."""
+        values: dict[str, Any] = {"ticket": self.pk, "queue": self.queue, "lease": LEASE}
         with connection.cursor() as cursor:
-            row = cursor.execute(POSITION, {"ticket": self.pk, "queue": self.queue, "lease": LEASE}).fetchone()
+            row = cursor.execute(POSITION, values).fetchone()
         return int(row[0]) if row else 0
 
 

@@ -19,6 +19,7 @@ from apps.benchmarks.models.tasks import TaskScoped
 from apps.memory.content import storable
 from apps.memory.models import Revision, audience
 from apps.memory.terms import Memory
+from apps.optimizer.limits import MAX_CANDIDATES, MAX_HINT, MAX_REGIONS, MAX_STEPS
 from apps.optimizer.models import charges
 from apps.optimizer.models.providers import default_model
 from apps.optimizer.models.queue import LEASE, Ticket, Worker, queue_name
@@ -26,9 +27,6 @@ from apps.optimizer.models.steps import Step, StepStatus, Writer
 from apps.optimizer.policies import Policy
 
 TASK = "apps.optimizer.tasks.advance"
-MAX_STEPS = 200
-MAX_CANDIDATES = 4
-MAX_REGIONS = 8
 BENCH_PREFIX = "bench-"  # With a digest of its options, the idempotency key of a run of `kernelhub bench`.
 NOTE_CHARACTERS = 1000
 
@@ -164,7 +162,7 @@ class Run(models.Model):
         default=1, validators=[MinValueValidator(1), MaxValueValidator(MAX_CANDIDATES)], help_text="Kernels to a reply."
     )
     language = models.CharField(max_length=16, choices=[(item.value, item.value) for item in Language], blank=True)
-    hint = models.TextField(blank=True, max_length=4000, help_text="Goes into every later prompt.")
+    hint = models.TextField(blank=True, max_length=MAX_HINT, help_text="Goes into every later prompt.")
     max_steps = models.PositiveSmallIntegerField(default=6, validators=[MaxValueValidator(MAX_STEPS)])
     max_tokens = models.PositiveIntegerField(null=True, blank=True)
     max_cost = models.DecimalField(

@@ -11,11 +11,12 @@ from apps.accounts.access import Request, submitted
 from apps.accounts.paging import page_of
 from apps.benchmarks import text
 from apps.benchmarks.models import Board
+from apps.optimizer.access import controls, require_control
 from apps.optimizer.forms import AnswerForm, HintForm, RunFilter
 from apps.optimizer.models import Phase, Run, RunError, Status, Ticket
 from apps.optimizer.models.runs import ACTIVE, is_served
 from apps.optimizer.views import charts
-from apps.optimizer.views.shared import controls, listed, require_control, unchanged, version, visible_run
+from apps.optimizer.views.shared import listed, unchanged, version, visible_run
 
 WORKER_SECONDS = 5
 LIVE_STATE = ("status", "phase", "tokens", "notes", "hint", "baseline", "steps__status", "steps__confirmation")
