@@ -92,6 +92,8 @@ def store_confirmation(run: Run, step: Step | None, verdict: Verdict) -> None:
         run.result = evaluation if evaluation.confirmed else run.baseline
         run.note("No kernel was confirmed faster than the reference. Keep the reference.")
         return
+    if verdict.timing and verdict.timing.disturbed:
+        run.note(f"Step {step.number} was measured again. {verdict.timing.caution}")
     step.confirmation = evaluation
     step.save()
     if run.accepts(evaluation):

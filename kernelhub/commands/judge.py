@@ -107,7 +107,7 @@ def summary(verdict: Verdict) -> str:
         f"correct: {verdict.speedup:.2f}× eager (95% interval {timing.low:.2f} to {timing.high:.2f})",
         *(_workloads(verdict, timing) if verdict.workloads else _times(timing)),
     ]
-    lines += [f"  {error}" for error in (timing.incumbent_error, timing.compile_error) if error]
+    lines += [f"  {error}" for error in (timing.caution, timing.incumbent_error, timing.compile_error) if error]
     lines += [
         f"  {probe.kind:<7} inputs: error {probe.kernel_error:.1e}, reference {probe.reference_error:.1e}, "
         f"allowed {probe.allowed:.1e}"

@@ -245,6 +245,13 @@ def test_a_winner_that_does_not_hold_gives_way_to_the_next_best(play, second_tim
     assert f"Step {lucky.number}" in player.run.notes[0]
 
 
+def test_a_run_says_that_its_winner_was_timed_on_a_busy_host(play):
+    player, verdict = play(max_steps=1), passed(2.0)
+    step = player.write(2.0)
+    player.store(results.store_confirmation, step, replace(verdict, timing=replace(verdict.timing, disturbed=True)))
+    assert "Other programs were busy" in player.run.notes[0]
+
+
 def test_the_reference_is_kept_if_nothing_is_faster(play):
     player = play(max_steps=2)
     player.write(0.5), player.write(1.01)

@@ -56,6 +56,7 @@ def _mean_timing(timings: list[Timing], weights: list[float], heaviest: Timing) 
         peak_bytes=max(timing.peak_bytes for timing in timings),
         eager_peak_bytes=max(timing.eager_peak_bytes for timing in timings),
         clock="fine" if all(timing.clock == "fine" for timing in timings) else "arbiter",
+        disturbed=any(timing.disturbed for timing in timings),
         compile_error=timings[-1].compile_error,
     )
 

@@ -13,6 +13,7 @@ import torch
 from apps.benchmarks.judge import devices, form
 from apps.benchmarks.judge.accuracy import Accuracy
 from apps.benchmarks.judge.clocks import Estimate, Reading, estimate, with_placement
+from apps.benchmarks.judge.crowding import Crowding
 from apps.benchmarks.judge.faults import Crowded, Mismatch, Rejected, Unavailable
 from apps.benchmarks.judge.guest import Called
 from apps.benchmarks.judge.layout import Block, Layout
@@ -29,6 +30,7 @@ SPARE_MEMORY = 1 / 12  # For a batch, or for the inputs of decoy calls.
 SHORT_MS, VERY_SHORT_MS = 10.0, 2.0  # Calls that follow one decoy call, and two.
 SPOTS = 4096
 BUSY_SECONDS = 8e-4  # A change of process costs a fraction of this, and a time slice more.
+BUSY_CORES = 0.5
 
 Check = Callable[[Probe, Result, Result], None]
 Spots = dict[Block, torch.Tensor]
@@ -64,6 +66,7 @@ class Stopwatch:
     def run(self) -> Timing:
         """The caller has the device to itself."""
         self._settle()
+        crowding = Crowding(self.pair.kernel.party.pid, self.pair.reference.party.pid)
         readings = self._rounds()
         deadline = time.monotonic() + EXTRA_SECONDS
         while True:
@@ -89,6 +92,7 @@ class Stopwatch:
             eager_peak_bytes=self.pair.reference.ask("peak", int),
             clock="fine" if found.agreed else "arbiter",
             empty_call_ms=found.empty_ms,
+            disturbed=not self.pair.host.gpu and crowding.cores() > BUSY_CORES,
         )
 
     def eager_with_tf32(self) -> float:

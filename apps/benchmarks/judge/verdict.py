@@ -131,6 +131,11 @@ class Timing(Struct, frozen=True):
     incumbent_ms: float | None = None
     incumbent_error: str = ""
     tf32_ms: float | None = None  # Eager with TF32 on. Timed with torch.compile, for a float32 task on a GPU.
+    disturbed: bool = False  # Other programs were busy on a CPU's cores.
+
+    @property
+    def caution(self) -> str:
+        return "Other programs were busy during this timing, so it may be far outside its interval." * self.disturbed
 
 
 class KernelTime(Struct, frozen=True):
