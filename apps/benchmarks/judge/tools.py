@@ -1,6 +1,7 @@
 """Tries the compilers that a device's verdicts need. It runs in a sandbox, and so finds what a kernel would."""
 
 import os
+import shutil
 import subprocess
 import sysconfig
 
@@ -17,9 +18,9 @@ def lack(kind: str, _device: str) -> str:
         ([*compiler, f"-I{sysconfig.get_path('include')}"], "#include <patchlevel.h>", HEADERS),
     ]
     if kind == "cuda":
-        from torch.utils.cpp_extension import _find_cuda_home
-
-        trials.append(([f"{_find_cuda_home() or '/usr/local/cuda'}/bin/nvcc", "--version"], "", NVCC))
+        home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")  # Where torch looks, in its order.
+        nvcc = f"{home}/bin/nvcc" if home else shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc"
+        trials.append(([nvcc, "--version"], "", NVCC))
     for command, source, remedy in trials:
         try:
             done = subprocess.run(command, input=source, capture_output=True, text=True, errors="replace")
