@@ -16,11 +16,11 @@ import argparse
 import io
 import os
 import tarfile
-import tempfile
 import time
 from pathlib import Path
 from statistics import geometric_mean
 
+from benchmarks.homes import own_home
 from benchmarks.turns import take_turns
 from kernelhub import hub
 from kernelhub.commands import backup, shared
@@ -177,10 +177,9 @@ def main():
         parser.error("give tasks with --kernels, or --state, or both")
     deadline = time.monotonic() + options.seconds
     options.out.mkdir(parents=True, exist_ok=True)
-    os.environ.pop("DATABASE_URL", None)
-    with tempfile.TemporaryDirectory(prefix="kernelhub-study-") as os.environ["KERNELHUB_HOME"], hub.opened():
+    with own_home() as home, hub.opened():
         if options.beside:
-            take_turns(Path(os.environ["KERNELHUB_HOME"]), options.beside)
+            take_turns(home, options.beside)
         if options.state:
             backup.restore(options.state)
         if options.replies:

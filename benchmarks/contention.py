@@ -10,7 +10,6 @@ import itertools
 import os
 import re
 import sys
-import tempfile
 import threading
 import time
 from collections import defaultdict
@@ -22,6 +21,7 @@ from msgspec.structs import replace
 
 from apps.benchmarks.judge.verdict import Verdict
 from benchmarks.checks import reported
+from benchmarks.homes import own_home
 from kernelhub import hub
 from tests.optimizer.llm_server import MODEL, LlmServer, reply
 
@@ -42,7 +42,7 @@ import torch._dynamo
 {note}
 note("load")
 torch._dynamo.callback_handler.register_start_callback(lambda *_: note("begin"))
-torch._dynamo.callback_handler.register_end_callback(lambda *_: note("end"))
+torch._dynamo.callback_handler.register_end_callback(lambda *_: note("reference"))
 
 class Model(torch.nn.Module):
     def __init__(self):
@@ -83,7 +83,7 @@ ops = {language}("""
         y[i] = (inner < 0 ? 0 : inner) * v - v;
     }}
 }}""")
-note("end")
+note("kernel")
 '''
 GRID_LOOP = "for (long i = blockIdx.x * 256L + threadIdx.x; i < n; i += gridDim.x * 256L)"
 # Triton compiles at the first call, and then builds its launcher.
@@ -92,7 +92,7 @@ import triton
 import triton.language as tl
 
 triton.knobs.runtime.jit_cache_hook = lambda **_: note("begin")
-triton.knobs.runtime.kernel_load_end_hook.add(lambda *_: note("end"))
+triton.knobs.runtime.kernel_load_end_hook.add(lambda *_: note("kernel"))
 
 @triton.jit
 def fused(x, y, n):
@@ -151,16 +151,16 @@ class Watch(threading.Thread):
                     self.sightings.append((int(pid), before, time.monotonic()))
 
 
-def read_notes(builds: Path) -> tuple[dict[int, int], list[Span]]:
-    """The run of each arbiter, and every compile."""
-    arbiters, compiles = {}, []
+def read_notes(builds: Path) -> tuple[dict[int, int], dict[str, list[Span]]]:
+    """The run of each arbiter, and the compiles of kernels and of references."""
+    arbiters, compiles = {}, {"kernel": [], "reference": []}
     for path in builds.glob("*/notes"):
         for run, pid, event, moment in map(str.split, path.read_text().splitlines()):
             arbiters[int(pid)] = int(run)
             if event == "begin":
                 start = float(moment)
-            elif event == "end":
-                compiles.append(Span(int(run), start, float(moment)))
+            elif event in compiles:
+                compiles[event].append(Span(int(run), start, float(moment)))
     return arbiters, compiles
 
 
@@ -201,7 +201,8 @@ def contend(options: argparse.Namespace, server: LlmServer, writer: Writer) -> b
             print(f"{run}: {run.status} in phase {run.phase} {steps} {run.error[:300]} {run.notes}")
         arbiters, compiles = read_notes(judge().folder / "builds")
         finished = {"every run finished": Run.objects.filter(status="finished").count() == options.runs}
-        fair = reported(finished | locks(watch, arbiters, writer.spans, compiles, options.runs))
+        waits = {"replies": writer.spans} | {f"compiles of a {part}": spans for part, spans in compiles.items()}
+        fair = reported(finished | locks(watch, arbiters, waits, options.runs))
         return reported(timings(wanted, options.runs)) and fair
 
 
@@ -226,7 +227,7 @@ def timings(device: str, runs: int) -> dict[str, bool]:
     return {check: len(busy) == 2 * runs and worst <= TOLERANCE}
 
 
-def locks(watch: Watch, arbiters: dict[int, int], replies: list[Span], compiles: list[Span], runs: int) -> dict:
+def locks(watch: Watch, arbiters: dict[int, int], waits: dict[str, list[Span]], runs: int) -> dict:
     holds = [Span(arbiters.get(pid, -1), start, end) for pid, start, end in watch.sightings]
     moments = defaultdict(list)
     for pid, start, _ in watch.sightings:
@@ -234,13 +235,11 @@ def locks(watch: Watch, arbiters: dict[int, int], replies: list[Span], compiles:
     held = sum(b - a for times in moments.values() for a, b in itertools.pairwise(times) if b - a < 20 * POLL_SECONDS)
     known = {hold.run for hold in holds} == set(range(runs))
     checks = {f"{len(moments)} verdicts were seen to hold a lock, {held:.1f} s in all, each for a known run": known}
-    for name, spans in (("replies", replies), ("compiles", compiles)):
+    for name, spans in waits.items():
         own, others = inside(holds, spans, own=True), inside(holds, spans, own=False)
-        seconds = sum(span.end - span.start for span in spans)
-        checks[f"of {len(spans)} {name} ({seconds:.0f} s), their own run held a lock in {own}"] = (
-            len(spans) >= runs and not own
-        )
-        checks[f"other runs were timed during {others} of them, so an overlap can be seen"] = others > 0
+        seconds, is_whole = sum(span.end - span.start for span in spans), len({span.run for span in spans}) == runs
+        checks[f"of {len(spans)} {name} ({seconds:.0f} s), their own run held a lock in {own}"] = is_whole and not own
+        checks[f"other runs were timed during {others} {name}, so an overlap can be seen"] = others > 0
     return checks
 
 
@@ -260,9 +259,8 @@ def main() -> None:
     options, began = parser.parse_args(), time.monotonic()
     options.deadline, writer = began + options.patience, Writer(options.reply)
     server = LlmServer(*[writer] * 4 * options.runs)
-    with tempfile.TemporaryDirectory() as home:
-        os.environ |= server.environment | {"KERNELHUB_HOME": home, "NO_PROXY": "127.0.0.1"}
-        os.environ.pop("DATABASE_URL", None)
+    with own_home():
+        os.environ |= server.environment | {"NO_PROXY": "127.0.0.1"}
         with hub.opened():
             passed = contend(options, server, writer)
     print(f"{time.monotonic() - began:.0f} s in all")

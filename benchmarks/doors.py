@@ -15,7 +15,6 @@ import random
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -25,6 +24,7 @@ from pathlib import Path
 import httpx2
 
 from benchmarks.checks import reported
+from benchmarks.homes import own_home
 from kernelhub import hub, paths
 from tests.hub import process
 from tests.optimizer.llm_server import MODEL, LlmServer, reply
@@ -158,14 +158,13 @@ FEATURES: dict[str, dict[str, Callable[[Visit], object]]] = {
 @contextmanager
 def generated(tasks: int, server: LlmServer) -> Iterator[Path]:
     """A temporary home, opened. Each of its tasks has five runs of 18 steps."""
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ |= server.environment | {"KERNELHUB_HOME": folder}
-        os.environ.pop("DATABASE_URL", None)
+    with own_home() as home:
+        os.environ |= server.environment
         with hub.opened():
             from benchmarks import pages_data
 
             pages_data.generate(tasks)
-            yield Path(folder)
+            yield home
 
 
 def cookies_of(username: str) -> dict[str, str]:

@@ -4,10 +4,8 @@ python -m benchmarks.faults [RUNS] [SEED]
 """
 
 import itertools
-import os
 import random
 import sys
-import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack, suppress
@@ -18,18 +16,20 @@ from urllib.request import urlopen
 import psutil
 
 from benchmarks.checks import reported
+from benchmarks.homes import own_home
 from kernelhub import hub
 from tests.hub.process import Command, kill_database, processes_of, until
 from tests.optimizer.llm_server import MODEL, LlmServer, failure, reply
 
-STEPS = 2
+STEPS, PROMPT_TOKENS = 2, 100
 SECONDS_BETWEEN_KILLS = 10
 NAMES = ("hub web", "hub c", "hub llm", "python")
 KINDS = (
     *("sandbox", "idle worker", "worker in a verdict", "database", "web server", "worker in a reply", "host"),
-    *("arbiter", "pusher or monitor", "fork server", "cluster"),
+    *("arbiter", "pusher or monitor", "fork server", "cluster", "worker between verdicts"),
 )
 LLM_TIMEOUT = 3
+SECONDS_A_RUN = 40  # Past this, what is left counts as stranded.
 TASK = """
 import torch
 
@@ -103,9 +103,12 @@ class Chaos:
         callers = [worker for cluster in writers for worker in _children(cluster)[:-2]]
         calling = [worker for worker in callers if any(self._is_call(link) for link in worker.net_connections())]
         arbiters = [arbiter for judge in judges for arbiter in judge.children()]
+        judging = {judge.ppid() for judge in judges if judge.children()}
+        slots = [(_children(cluster)[0], cluster.ppid() in judging) for cluster in devices if cluster.children()]
         return {
             "worker in a reply": calling,
-            "worker in a verdict": [_children(cluster)[0] for cluster in devices if arbiters and cluster.children()],
+            "worker in a verdict": [worker for worker, is_busy in slots if is_busy],
+            "worker between verdicts": [worker for worker, is_busy in slots if not is_busy],
             "idle worker": [worker for worker in callers if worker not in calling],
             "pusher or monitor": [helper for cluster in devices + writers for helper in _children(cluster)[-2:]],
             "cluster": devices + writers,
@@ -133,7 +136,8 @@ def endure(chaos: Chaos, count: int) -> float:
     for number in range(count):
         Run.objects.start(revision, device, model=MODEL, recipes=False, max_steps=STEPS, hint=f"Run {number}")
     longest, next_strike, alive = 0.0, time.time() + SECONDS_BETWEEN_KILLS, {}
-    while True:
+    deadline = time.time() + 120 + SECONDS_A_RUN * count
+    while time.time() < deadline:
         time.sleep(0.5)
         with outlasting_the_database():
             tickets = list(Ticket.objects.values_list("pk", "attempt", "worker__seen_at"))
@@ -143,6 +147,7 @@ def endure(chaos: Chaos, count: int) -> float:
             longest = max(longest, *(time.time() - alive.get((pk, tries), time.time()) for pk, tries, _ in tickets))
             if time.time() > next_strike and chaos.strike():
                 next_strike = time.time() + SECONDS_BETWEEN_KILLS
+    return longest
 
 
 def audit(writer: Writer, count: int) -> dict[str, bool]:
@@ -161,28 +166,29 @@ def audit(writer: Writer, count: int) -> dict[str, bool]:
     print(f"{len(fallen)} wins fell. Evidence missing: {list(judged - stored)}; surplus: {list(stored - judged)}")
     return {
         "every run finished": Run.objects.filter(status="finished").count() == count,
+        f"{len(answered)} steps were answered": len(answered) >= 0.8 * count * STEPS,
+        "the LLM both stalled and failed": len(writer.faults) == 2,
         "every kernel passed": all(step.verdict == "correct" for step in answered),
         "every step is stored once": Step.objects.count() == count * STEPS,
         "every verdict is stored once": Evaluation.objects.count() == count + len(answered) + confirmations,
         "all evidence is stored once": stored == judged,
         "no stored reply was asked for again": all(writer.latest[step.prompt] == step.reply for step in answered),
+        "every reply is charged once": {step.prompt_tokens for step in answered} == {PROMPT_TOKENS},
     }
 
 
 def main(count: int = 50, seed: int = 0) -> None:
     writer, began = Writer(random.Random(seed)), time.monotonic()
-    with tempfile.TemporaryDirectory() as folder, LlmServer(*[writer] * 100 * count) as server:
-        os.environ["KERNELHUB_HOME"] = folder
-        os.environ.pop("DATABASE_URL", None)
+    with own_home() as home, LlmServer(*[writer] * 100 * count) as server:
         with hub.opened(), ExitStack() as stack:
-            chaos = Chaos(stack, Path(folder), server, random.Random(seed))
+            chaos = Chaos(stack, home, server, random.Random(seed))
             takeover = endure(chaos, count)
             checks = audit(writer, count)
             address = chaos.hosts[0].expect(r"running at (http\S+)/")[1]
             checks["the web server answers"] = urlopen(f"{address}/healthz").status == 200
             checks["every kind of process was killed"] = all(chaos.kills[kind] for kind in KINDS)
         time.sleep(2)
-        checks["no process is left"] = not processes_of(Path(folder))
+        checks["no process is left"] = not processes_of(home)
     checks[f"work was taken over within 60 s (at worst {takeover:.0f} s)"] = takeover < 60
     print(f"{count} runs in {time.monotonic() - began:.0f} s, through {dict(chaos.kills + writer.faults)}")
     sys.exit(not reported(checks))

@@ -4,15 +4,14 @@ python -m benchmarks.pages
 """
 
 import argparse
-import os
 import random
 import statistics
-import tempfile
 import time
 from collections.abc import Callable
 from itertools import cycle
 from pathlib import Path
 
+from benchmarks.homes import own_home
 from kernelhub import hub
 
 TARGET_MS = 150
@@ -101,11 +100,8 @@ def main() -> None:
     parser.add_argument("--only", default="", help="the URLs that contain this")
     parser.add_argument("--keep", type=Path, help="a folder that keeps the generated hub for the next time")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ["KERNELHUB_HOME"] = str(Path(options.keep or scratch, "generated-hub"))
-        os.environ.pop("DATABASE_URL", None)
-        with hub.opened():
-            measure(options.tasks, options.requests, options.only)
+    with own_home(options.keep and options.keep / "generated-hub"), hub.opened():
+        measure(options.tasks, options.requests, options.only)
 
 
 if __name__ == "__main__":

@@ -10,9 +10,7 @@ If `--seconds` runs out, the same command goes on from `--cache`.
 
 import argparse
 import hashlib
-import os
 import statistics
-import tempfile
 import threading
 import time
 from collections import defaultdict
@@ -23,6 +21,7 @@ import msgspec
 
 from apps.benchmarks.judge.client import Judge, ScriptError
 from apps.benchmarks.judge.verdict import Job, Verdict
+from benchmarks.homes import own_home
 from benchmarks.turns import take_turns
 from kernelhub import hub
 from kernelhub.commands import backup, shared
@@ -219,12 +218,10 @@ def main() -> None:
     deadline = time.monotonic() + options.seconds
     sources = {f"{file.resolve().parent.name}/{file.stem}": shared.read_source(file) for file in options.tasks}
     known = msgspec.json.decode(options.cache.read_bytes()) if options.cache.exists() else {}
-    os.environ.pop("DATABASE_URL", None)
-    with tempfile.TemporaryDirectory(prefix="kernelhub-order-", ignore_cleanup_errors=True) as home:
-        os.environ["KERNELHUB_HOME"] = home
+    with own_home() as home:
         if options.beside:
-            take_turns(Path(home), options.beside)
-        with hub.opened(), SharedJudge(Path(home), known, options.at_once) as judge:
+            take_turns(home, options.beside)
+        with hub.opened(), SharedJudge(home, known, options.at_once) as judge:
             for file in filter(None, (options.verdicts, options.warm)):
                 backup.restore(file, force=True)
                 harvest(known, list(sources.values()))

@@ -1,6 +1,6 @@
 """Residual add with RMSNorm against an incumbent, its winner as a recipe, and then a decoder block. It uses no LLM.
 
-These are two runs with a promotion between them, in the hub of KERNELHUB_HOME.
+These are two runs with a promotion between them, in a temporary hub.
 """
 
 import argparse
@@ -10,6 +10,7 @@ from pathlib import Path
 from apps.benchmarks.judge.verdict import Mode, Precision
 from apps.memory.terms import Memory
 from apps.optimizer.policies import Policy
+from benchmarks.homes import own_home
 from kernelhub import hub
 from kernelhub.commands.judge import summary
 
@@ -56,7 +57,7 @@ def main():
     parser.add_argument("--regions", type=int, default=0, help="also optimize this many parts of the block apart")
     parser.add_argument("--out", type=Path, help="a folder for the kernels")
     options = parser.parse_args()
-    with hub.opened():
+    with own_home(), hub.opened():
         searched(options)
 
 

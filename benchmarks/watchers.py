@@ -65,16 +65,18 @@ def main() -> None:
         runs = [Run.objects.start(revision, device, author=user, **search).pk for user in User.objects.all()[:RUNS]]
         sessions = [cookies_of(f"user{number}") for number in range(options.people)]
         process.until(lambda: Step.objects.filter(run__in=runs).count() >= RUNS)
+        judged = Step.objects.filter(run__in=runs).correct()
+        earlier = judged.count()
         with ThreadPoolExecutor(options.people) as pool:
             now = time.monotonic() + 1
             seats = zip(sessions, itertools.cycle(runs))
             people = [pool.submit(watch, hub.url, *seat, now + chance.random(), options.seconds) for seat in seats]
             answers = [answer for person in people for answer in person.result()]
-        steps = Step.objects.filter(run__in=runs).correct().count()
+        steps = judged.count() - earlier
     times, drawn = [ms for _, ms in answers], [ms for status, ms in answers if status == 200]
     print(f"{options.people} people, {len(times):,} requests, median {statistics.median(times):.0f} ms")
     print(f"{len(drawn)} of them drew the run anew: median {statistics.median(drawn):.0f} ms, p95 {p95(drawn):.0f} ms")
-    checks = {f"the runs were live: {steps} steps were judged": steps > RUNS}
+    checks = {f"the runs were live: {steps} steps were judged meanwhile": steps >= 2 * RUNS}
     sys.exit(not reported(checks | {f"p95 is {p95(times):.0f} ms": p95(times) < TARGET_MS}))
 
 
