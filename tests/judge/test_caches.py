@@ -1,5 +1,7 @@
 import os
 
+import pytest
+
 from apps.benchmarks.judge import caches
 from apps.benchmarks.judge.client import Judge
 from apps.benchmarks.judge.verdict import Job
@@ -36,8 +38,9 @@ def test_a_killed_builds_lock_is_gone_at_the_next_verdict(tmp_path):
         assert os.listdir(path) == ["kernel.so"]
 
 
-def test_a_cache_whose_size_was_never_noted_counts_too(tmp_path):
-    (tmp_path / "cut.lock").touch()
+@pytest.mark.parametrize("noted", [b"", bytes(20), b"\xff"])
+def test_a_cache_whose_size_was_never_noted_counts_too(tmp_path, noted):
+    (tmp_path / "cut.lock").write_bytes(noted)
     (tmp_path / "cut").mkdir()
     (tmp_path / "cut" / "kernel.so").write_bytes(os.urandom(1 << 20))
     caches.prune(tmp_path, caches.KEPT, 1 << 19)

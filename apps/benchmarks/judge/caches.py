@@ -53,12 +53,13 @@ def opened(root: Path, job: Job, role: str) -> Iterator[Path]:
 def prune(root: Path, kept: int, room: int) -> None:
     """Remove all but the most recently used. A cache's lock file holds its size, and so dates its last use.
 
-    It is empty while the cache is in use, and after a verdict whose judge was closed as soon as it had answered.
+    It holds none while the cache is in use, after a power cut, and if the judge was closed as soon as it had answered.
     """
     with suppress(FileNotFoundError):  # Another arbiter is pruning too.
         for number, path in enumerate(sorted(root.glob("*.lock"), key=lambda path: -path.stat().st_mtime)):
-            with path.open() as lock, suppress(BlockingIOError):
-                room -= int(lock.read() or usage.stored({path.with_suffix("")}, KEPT_BYTES))
+            with path.open("rb") as lock, suppress(BlockingIOError):
+                size = lock.read().strip()
+                room -= int(size) if size.isdigit() else usage.stored({path.with_suffix("")}, KEPT_BYTES)
                 if number >= kept or room < 0:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     shutil.rmtree(path.with_suffix(""), ignore_errors=True)

@@ -50,6 +50,7 @@ if __name__ == "__main__":
     if "--compilers" in sys.argv:
         _import_compilers()
     nursery.clear_abandoned(Path.cwd())
-    caches.prune(Path("builds"), caches.KEPT, caches.KEPT_BYTES)  # A judge that answers once is closed before it can.
+    with contextlib.suppress(OSError):  # A judge that answers once is closed before it can prune.
+        caches.prune(Path("builds"), caches.KEPT, caches.KEPT_BYTES)
     serve(entrance)
     os._exit(0)

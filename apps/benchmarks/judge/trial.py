@@ -171,7 +171,7 @@ class Trial:
             pair.new_weights(1.0)
             checked = checking.check(pair, cases)
             return [
-                replace(timing, incumbent_ms=self._beside(pair, case, timing, case.accuracy.check_timed))
+                self._beside(pair, case, timing, "incumbent_ms", case.accuracy.check_timed)
                 for case, timing in zip(checked, timings, strict=True)
             ]
         except (Rejected, Crowded) as fault:
@@ -185,7 +185,7 @@ class Trial:
             for case, timing in zip(cases, timings, strict=True):
                 if found:
                     pair.kernel.ask("forget_compiled")
-                found.append(replace(timing, compile_ms=self._beside(pair, case, timing, None)))
+                found.append(self._beside(pair, case, timing, "compile_ms", None))
         except (Rejected, Crowded) as fault:
             found += [
                 replace(timing, compile_error=self._reason(fault, "torch.compile")) for timing in timings[len(found) :]
@@ -198,14 +198,15 @@ class Trial:
             raise fault
         return str(fault.fault if isinstance(fault, Crowded) else fault).replace("The kernel", baseline, 1)[:500]
 
-    def _beside(self, pair: Pair, case: Checked, kernel: Timing, check: Check | None) -> float:
-        """A baseline's time. It and the kernel were each timed beside eager, which carries one over to the other."""
+    def _beside(self, pair: Pair, case: Checked, kernel: Timing, field: str, check: Check | None) -> Timing:
+        """Add a baseline's time. It and the kernel were each timed beside eager, which carries one to the other."""
         with case.chosen(pair):
             stopwatch = Stopwatch(pair, case.accuracy, check)
             stopwatch.warm_up()
             with self.host.gate.timing():
                 baseline = stopwatch.run()
-        return baseline.kernel_ms * kernel.eager_ms / baseline.eager_ms
+        ms = baseline.kernel_ms * kernel.eager_ms / baseline.eager_ms
+        return replace(kernel, disturbed=kernel.disturbed or baseline.disturbed, **{field: ms})
 
     def _note(self, **findings: object) -> None:
         self.verdict = replace(self.verdict, **findings)
