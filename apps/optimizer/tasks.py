@@ -46,7 +46,9 @@ def advance(ticket_id: int, attempt: int, device_id: str) -> None:
 
 
 def check_up(worker_id: int, device_id: str) -> None:
-    if not (sickness := judge().sickness(device_id)):
+    if not (worker := Worker.objects.filter(pk=worker_id).exclude(checkup_at=None).first()):
+        return  # One that waited beside it has passed.
+    if not (sickness := judge().sickness(device_id)) and worker.sickness:
         log.warning("%s is back in service.", device_id)
     Worker.objects.filter(pk=worker_id).diagnose(storable(sickness))
 

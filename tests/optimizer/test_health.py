@@ -88,6 +88,9 @@ def test_a_hosts_other_cards_are_checked_before_they_spend_a_runs_attempts(prefl
     others = {Worker.objects.create(host="there", device=device), Worker.objects.create(host="here", model="writer")}
     with pytest.raises(Sick):
         work_on(first, GONE)
-    assert (set(Worker.objects.serving()), second.claim_checkup(), first.claim_checkup()) == (others, True, False)
-    tasks.check_up(second.pk, "cpu")
+    Ticket.objects.update(due_at=Now())
     assert set(Worker.objects.serving()) == {second, *others}
+    assert (second.claim(), second.claim_checkup(), first.claim_checkup()) == (None, True, False)
+    tasks.check_up(second.pk, "cpu")
+    tasks.check_up(second.pk, GONE)  # It is no longer due.
+    assert second.claim()

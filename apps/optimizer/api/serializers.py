@@ -98,7 +98,7 @@ class WorkloadSerializer(serializers.Serializer):
 
 
 class RunProgressSerializer(RunSerializer):
-    queue_position = serializers.IntegerField(allow_null=True)
+    queue_position = serializers.IntegerField(allow_null=True, help_text="About how many others go first.")
     lacks_worker = serializers.BooleanField()
     best = EvaluationSerializer(allow_null=True, help_text="The result, or until there is one the best so far.")
     workloads = serializers.SerializerMethodField(help_text="Of `best`. Empty if the task lists none.")

@@ -36,7 +36,8 @@ CLAIM = f"""
     WITH leading_few AS MATERIALIZED (
         SELECT id, author_id, rank, array_position(%(served)s::bigint[], author_id) AS recency FROM ({RANKS}) ranks
         WHERE due_at <= statement_timestamp() AND {WAITS}
-            AND (SELECT sickness = '' AND slots > (SELECT count(*) FROM optimizer_ticket WHERE worker_id = worker.id)
+            AND (SELECT sickness = '' AND checkup_at IS NULL
+                    AND slots > (SELECT count(*) FROM optimizer_ticket WHERE worker_id = worker.id)
                 FROM optimizer_worker worker WHERE worker.id = %(worker)s)
         ORDER BY rank, recency NULLS FIRST, id LIMIT 32
     ), next AS MATERIALIZED (
@@ -84,9 +85,12 @@ class WorkerQuerySet(models.QuerySet["Worker"]):
         wake_workers()
 
     def suspect_neighbours(self) -> None:
-        """What ails one device may ail its host, whose other devices would each spend an attempt of the same run."""
+        """What ails one device may ail its host, whose other devices would each spend an attempt of the same run.
+
+        They claim nothing until their checkup, but count as serving, so that new runs keep their default device.
+        """
         others = Worker.objects.serving().shared().filter(host__in=self.values("host")).exclude(device=None)
-        others.update(sickness="It is being checked, as another device of its host has failed.", checkup_at=Now())
+        others.update(checkup_at=Now())
 
     def forget_old(self) -> None:
         self.filter(seen_at__lt=Now() - timedelta(days=1)).delete()
@@ -198,7 +202,7 @@ class Ticket(models.Model):
 
     @property
     def position(self) -> int:
-        """How many others go first."""
+        """About how many others go first. Those of one rank are counted by age, but take turns by author."""
         values: dict[str, Any] = {"ticket": self.pk, "queue": self.queue, "lease": LEASE}
         with connection.cursor() as cursor:
             row = cursor.execute(POSITION, values).fetchone()
