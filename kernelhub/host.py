@@ -26,6 +26,8 @@ from kernelhub.supervisor import Supervisor
 log = logging.getLogger(__name__)
 
 LLM_SLOTS = 8
+CLUSTER_CONNECTIONS = 2  # Beside one for each slot.
+KEPT_CONNECTIONS = 20
 SWEEP_SECONDS = 5.0
 HUB_LOCK = "hub.lock"
 
@@ -35,6 +37,16 @@ class Host:
         self.supervisor, self.lane = supervisor, lane
         self.workers: dict[str, Worker] = {}
         self.next_sweep = 0.0
+        self.spare_at_start = hub.spare_connections()
+        self.unserved: set[str] = set()
+
+    def shortfall(self, clusters: list[int]) -> str:
+        """Empty if clusters with these slots leave connections for pages and backups. Ours may not have theirs yet."""
+        promised = sum(worker.slots + CLUSTER_CONNECTIONS for worker in self.workers.values())
+        spare = max(min(self.spare_at_start - promised, hub.spare_connections()) - KEPT_CONNECTIONS, 0)
+        if (needed := sum(slots + CLUSTER_CONNECTIONS for slots in clusters)) <= spare:
+            return ""
+        return f"need {needed} connections, and the database can spare {spare}. Use one with a higher max_connections"
 
     def serve_device(self, info: DeviceInfo, slots: int | None = None) -> Device:
         device = Device.objects.register(info)
@@ -71,8 +83,12 @@ class Host:
             if not (worker.tickets if is_elsewhere else Ticket.objects.needing(worker.model)).exists():
                 self.supervisor.remove(name)
                 Worker.objects.filter(pk=self.workers.pop(name).pk).retire()
-        for model in wanted:
-            self.serve_llm(model=model)
+        for model in sorted(wanted):
+            if not (shortfall := self.shortfall([LLM_SLOTS])):
+                self.serve_llm(model=model)
+            elif model not in self.unserved:
+                self.unserved.add(model)
+                log.error("The workers of %r %s, or remove a model.", model, shortfall)
 
     def _serve(self, name: str, **fields: Any) -> None:
         self.supervisor.add(name, partial(self._register, name, fields))

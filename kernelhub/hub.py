@@ -15,8 +15,13 @@ ANOTHER = "If you meant another, set KERNELHUB_HOME or DATABASE_URL."
 OLDEST_PGVECTOR = [0, 8]
 # Other roles' rows hide their type, but not their user or database, which background processes lack.
 SPARE_CONNECTIONS = """
-    SELECT current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int - count(*)
-    FROM pg_stat_activity WHERE usename IS NOT NULL AND datname IS NOT NULL
+    WITH open AS (SELECT usename, datname FROM pg_stat_activity WHERE usename IS NOT NULL AND datname IS NOT NULL)
+    SELECT least(
+        current_setting('max_connections')::int - (SELECT count(*) FROM open)
+            - (SELECT sum(setting::int) FROM pg_settings WHERE name LIKE '%reserved_connections'),
+        nullif(rolconnlimit, -1) - (SELECT count(*) FROM open WHERE usename = rolname),
+        nullif(datconnlimit, -1) - (SELECT count(*) FROM open WHERE datname = current_database())
+    ) FROM pg_roles, pg_database WHERE rolname = session_user AND datname = current_database()
 """
 # A host that loses power closes no connection, and the server would keep its locks for two hours. This makes it 25 s,
 # which is within a worker's lease.

@@ -16,7 +16,6 @@ from kernelhub.commands import shared
 if TYPE_CHECKING:
     from kernelhub.host import Host
 
-CLUSTER_CONNECTIONS, WEB_CONNECTIONS = 2, 20  # Beside one for each slot.
 SlotsOption = Annotated[
     int | None, typer.Option(min=1, max=32, help="Runs at once on each device. By default, as the cores allow.")
 ]
@@ -92,31 +91,19 @@ def _workers(slots: int | None, with_devices: bool, only: str | None, *, is_hub:
                 shared.fail(str(error), shared.FAILED)
             if with_devices and not devices:
                 shared.fail("this host has no GPU that torch can use. `kernelhub doctor` says more.", shared.FAILED)
-            models = list(filter(None, [settings.LLM_MODEL, *LanguageModel.objects.served_here()]))
-            _require_connections([slots or default_slots(info) for info in devices] + [LLM_SLOTS] * len(models))
+            clusters = [slots or default_slots(info) for info in devices] + [LLM_SLOTS] * bool(settings.LLM_MODEL)
+            if shortfall := host.shortfall(clusters):
+                shared.fail(f"this host's workers {shortfall}, or lower --slots.", shared.FAILED)
             host.serve_llm()
             for info in devices:
                 host.serve_device(info, slots)
                 typer.echo(f"Serving {info.id}: {info.name}", err=True)
-            if models:
+            if models := list(filter(None, [settings.LLM_MODEL, *LanguageModel.objects.served_here()])):
                 typer.echo(f"Writing with {', '.join(models)}", err=True)
             else:
                 typer.echo("No LLM is configured on this host. Set OPENAI_API_KEY to go beyond recipes.", err=True)
             yield host
     raise typer.Exit  # Reached by an interrupt alone, which may come before the yield.
-
-
-def _require_connections(clusters: list[int]) -> None:
-    """A host that took the last ones would put the whole hub out of order."""
-    from kernelhub import hub
-
-    needed, spare = sum(slots + CLUSTER_CONNECTIONS for slots in clusters) + WEB_CONNECTIONS, hub.spare_connections()
-    if needed > spare:
-        shared.fail(
-            f"this host needs {needed} connections to the database, {WEB_CONNECTIONS} of them kept for pages and "
-            f"backups, and {spare} are free. Raise the server's max_connections, or lower --slots.",
-            shared.FAILED,
-        )
 
 
 def _tend(host: "Host") -> NoReturn:

@@ -110,7 +110,14 @@ def test_a_host_that_would_take_the_last_connections_is_refused(tmp_path):
             stack.enter_context(psycopg.connect(address))
         done = run(tmp_path, "worker", "--only", "cpu", "--slots", 32, environment={"DATABASE_URL": address})
     assert done.returncode == 1
-    assert re.search("needs 54 connections.* and 46 are free.*max_connections", done.stderr)
+    assert re.search("need 34 connections.* can spare 26.*max_connections", done.stderr)
+
+
+def test_a_roles_own_limit_on_connections_counts(tmp_path):
+    with postgres.running(tmp_path) as address, psycopg.connect(address, autocommit=True) as database:
+        database.execute("ALTER ROLE kernelhub CONNECTION LIMIT 24")
+        done = run(tmp_path, "worker", "--only", "cpu", "--slots", 1, environment={"DATABASE_URL": address})
+    assert "need 3 connections, and the database can spare 2." in done.stderr
 
 
 @pytest.mark.parametrize(

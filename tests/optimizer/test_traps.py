@@ -173,3 +173,13 @@ def test_a_claim_whose_answer_is_lost_is_still_worked_on_once(site, monkeypatch)
     site.open()
     site.finish()
     assert [note[0] for note in site.notes] == [run.pk]
+
+
+def test_a_model_that_would_take_the_last_connections_waits_and_the_host_goes_on(site, monkeypatch, caplog):
+    monkeypatch.setattr(host.hub, "spare_connections", lambda: host.KEPT_CONNECTIONS + 15)
+    for name in "first", "second":
+        LanguageModel.objects.create(name=name, base_url="http://127.0.0.1:9/v1", input_price=0, output_price=0)
+    site.open()
+    site.hosts[0].tend()
+    assert Worker.objects.model_names() == ["first"]
+    assert "'second' need 10 connections" in caplog.text
