@@ -38,7 +38,7 @@ class LeasingBroker(Broker):
 
     def enqueue(self, task: str) -> int:
         (run_id,) = SignedPackage.loads(task)["args"]
-        return Ticket.objects.issue(run_id, self.list_key).pk
+        return Ticket.objects.issue(self.list_key, run_id=run_id).pk
 
     def dequeue(self) -> list[tuple[int, str]]:
         assert self.worker, "Clusters are started by `kernelhub worker`."

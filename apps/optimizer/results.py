@@ -88,12 +88,12 @@ def store_confirmation(run: Run, step: Step | None, verdict: Verdict) -> None:
         run.note(f"There is no figure for torch.compile: {verdict.timing.compile_error}")
     if verdict.timing and verdict.timing.incumbent_error:
         run.note(f"There is no figure for the incumbent: {verdict.timing.incumbent_error}")
+    if verdict.timing and verdict.timing.disturbed:
+        run.note(f"{f'Step {step.number}' if step else 'The reference'} was measured again. {verdict.timing.caution}")
     if step is None:
         run.result = evaluation if evaluation.confirmed else run.baseline
         run.note("No kernel was confirmed faster than the reference. Keep the reference.")
         return
-    if verdict.timing and verdict.timing.disturbed:
-        run.note(f"Step {step.number} was measured again. {verdict.timing.caution}")
     step.confirmation = evaluation
     step.save()
     if run.accepts(evaluation):

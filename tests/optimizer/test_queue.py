@@ -88,7 +88,7 @@ def test_a_benchmark_of_250_tasks_takes_turns_with_anothers_single_run(start, hi
     like = {"revision": first.revision, "device": first.device, "author": first.author}
     benchmark = [first, *Run.objects.bulk_create(Run(**like) for _ in range(249))]
     for run in benchmark[1:]:
-        Ticket.objects.issue(run.pk, first.ticket.queue)
+        Ticket.objects.issue(first.ticket.queue, run_id=run.pk)
     single, worker, served = start(author=teammate), hire(), []
     assert single.queue_position == 1
     for _ in range(12):

@@ -5,7 +5,7 @@ from django.urls import reverse
 
 from apps.accounts.models import User
 from apps.benchmarks.models import Device
-from apps.optimizer.models.queue import Ticket, queue_name, wake_workers
+from apps.optimizer.models.queue import Ticket, queue_name
 
 
 class DraftStatus(models.TextChoices):
@@ -68,4 +68,4 @@ class Draft(models.Model):
 
     def enqueue(self) -> None:
         device = self.device if self.status == DraftStatus.CHECKING else None
-        wake_workers(Ticket.objects.create(draft=self, queue=queue_name(device, self.model)).queue)
+        Ticket.objects.issue(queue_name(device, self.model), draft_id=self.pk)

@@ -157,8 +157,8 @@ class TicketQuerySet(models.QuerySet["Ticket"]):
         """Those of the runs and drafts that may yet ask this model of a hub's workers, whatever they do now."""
         return self.filter(models.Q(run__model=model, run__lane="") | models.Q(draft__model=model))
 
-    def issue(self, run_id: int, queue: str) -> "Ticket":
-        ticket = self.create(run_id=run_id, queue=queue)
+    def issue(self, queue: str, *, run_id: int | None = None, draft_id: int | None = None) -> "Ticket":
+        ticket = self.create(queue=queue, run_id=run_id, draft_id=draft_id)
         wake_workers(queue)
         return ticket
 
