@@ -246,7 +246,8 @@ def locks(watch: Watch, arbiters: dict[int, int], waits: dict[str, list[Span]], 
 def difference(name: str, verdict: Verdict, idle: dict[str, float], parts: tuple[str, ...]) -> float:
     times = {part: getattr(verdict.timing, part) for part in parts}
     shown = (f"{part} {ms:.4f} ({ms / idle[part] - 1:+.1%})" for part, ms in times.items())
-    print(f"{name}:", "; ".join(shown), f"by the {verdict.timing.clock} clock", flush=True)
+    host = f"empty call {verdict.timing.empty_call_ms:.3f}"  # It follows the pace of the host.
+    print(f"{name}:", "; ".join([*shown, host]), f"by the {verdict.timing.clock} clock", flush=True)
     return max(abs(ms / idle[part] - 1) for part, ms in times.items())
 
 
