@@ -53,3 +53,12 @@ def test_a_judge_prunes_when_it_starts(tmp_path):
         (builds / f"{number}.lock").write_text("1")
     with Judge(tmp_path, compilers=False) as judge:
         assert (bool(judge.devices), len(os.listdir(builds))) == (True, caches.KEPT)
+
+
+def test_a_long_log_is_emptied_when_a_judge_starts(tmp_path):
+    (log := tmp_path / "judge" / "server.log").parent.mkdir()
+    for size, kept in [(100, 100), (2 << 20, 0)]:
+        log.write_bytes(b"\1" * size)
+        with Judge(tmp_path, compilers=False) as judge:
+            assert judge.devices
+        assert log.read_bytes().count(1) == kept

@@ -17,6 +17,7 @@ from apps.benchmarks.judge.verdict import DeviceInfo, Job, Outcome, Verdict
 
 T = TypeVar("T")
 NICENESS = 12
+LOG_BYTES = 1 << 20  # A longer log is emptied when a fork server starts.
 TRIES = 3  # Code whose sandbox is killed this many times in a row brings that on itself, as by exhausting the memory.
 
 # The fork server's memory and environment reach every sandbox, so nothing else is handed to it.
@@ -153,6 +154,8 @@ class Judge:
         self._door, door = socket.socketpair()
         options = ["--compilers"] * self.compilers
         with door, open(self.folder / "server.log", "ab") as log:
+            if log.tell() > LOG_BYTES:
+                log.truncate(0)
             self._server = subprocess.Popen(
                 [sys.executable, "-P", "-m", "apps.benchmarks.judge.server", *options],
                 cwd=self.folder,
