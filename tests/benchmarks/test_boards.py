@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from apps.benchmarks.judge.verdict import ProbeResult
 from apps.benchmarks.models import Board, Device, Evaluation, Task
 from apps.memory.models import Evidence, Strategy
+from apps.memory.winners import win_of
 from apps.optimizer.models import Run
 from tests.memory.verdicts import CPU, GPU, TASK, failed
 from tests.web.world import finished_run, kernel_of, measure
@@ -57,6 +58,27 @@ def test_measuring_again_replaces_a_lucky_result(revision):
     measure(kernel, 3)
     measure(kernel, 2)
     assert ranking(revision) == [(1, 2)]
+
+
+def test_a_timing_from_a_busy_host_takes_no_record_from_a_quiet_one(client, revision, owner):
+    for speedup, disturbed in [(3.3, True), (2.0, False), (2.01, True), (1.5, False)]:
+        measure(kernel_of(revision), speedup, disturbed=disturbed)
+    board = revision.boards.get()
+    assert ranking(revision) == [(1, 2.0), (2, 1.5), (3, 3.3), (4, 2.01)]
+    assert (board.speedup, [entry.speedup for entry in board.history()]) == (2.0, [2.0])
+    client.force_login(owner)
+    page, rows = client.get(board.get_absolute_url()).text, table(client.get(f"{board.get_absolute_url()}?format=csv"))
+    assert (page.count(">busy host<"), "Measure again" in page) == (2, True)
+    assert [row["disturbed"] for row in rows] == ["False", "False", "True", "True"]
+
+
+def test_a_timing_from_a_busy_host_stands_until_its_kernel_has_a_quiet_one(revision):
+    kernel, standing = kernel_of(revision), []
+    for speedup, disturbed in [(0.7, True), (3.3, True), (2.4, False), (0.7, True), (3.3, True)]:
+        measure(kernel, speedup, disturbed=disturbed)
+        standing.append(revision.boards.get().speedup)
+    assert standing == [0.7, 3.3, 2.4, 2.4, 2.4]
+    assert win_of(kernel).speedup == 2.4
 
 
 def test_the_history_holds_each_result_that_beat_the_record(revision):

@@ -12,7 +12,7 @@ from tests.memory.verdicts import GPU, TASK, passed
 from tests.web.world import MARKUP, kernel_of
 
 
-def measure(kernel, short, long, *, incumbent=None, workload=None):
+def measure(kernel, short, long, *, incumbent=None, workload=None, disturbed=False):
     """The incumbent takes half of eager's time."""
     results = []
     for tokens, speedup in ((1, short), (8192, long)):
@@ -20,6 +20,7 @@ def measure(kernel, short, long, *, incumbent=None, workload=None):
         axes = {"tokens": tokens, "variant": MARKUP}
         results.append(WorkloadResult(axes, 0.5, speedup, None, over, one.facts, [], one.timing, one.profile))
     verdict = replace(passed((short * long) ** 0.5), workloads=results, unseen=[{"tokens": 77}], workload=workload)
+    verdict = replace(verdict, timing=replace(verdict.timing, disturbed=disturbed))
     if incumbent:
         timing = replace(verdict.timing, incumbent_ms=0.5)
         verdict = replace(verdict, timing=timing, incumbent=incumbent.digest, speedup_vs_incumbent=verdict.speedup / 2)
@@ -53,6 +54,7 @@ def test_an_evaluation_shows_the_profile_of_any_workload(visitor, revision):
 
 def test_each_workload_has_its_own_winner_and_noise_decides_none(visitor, revision):
     allround, prefill, _ = (measure(kernel_of(revision), *pair) for pair in ((4, 2), (1, 3), (4.05, 1)))
+    measure(kernel_of(revision), 9, 9, disturbed=True)
     url = f"/api/v1/boards/{Board.objects.get().pk}/"
     found = [(item["axes"]["tokens"], item["kernel"], item["speedup"]) for item in visitor.get(url).json()["winners"]]
     assert found == [(1, allround.kernel_id, 4), (8192, prefill.kernel_id, 3)]

@@ -26,9 +26,10 @@ def kernel_of(revision, author=None, parent=None):
     return revision.add_kernel(source, author=author, parent=parent)
 
 
-def measure(kernel, speedup, *, device=GPU, confirmed=True):
+def measure(kernel, speedup, *, device=GPU, confirmed=True, disturbed=False):
     verdict = passed(speedup, device=device, kernels=[KernelTime(MARKUP, 0.2, 1, True)])
     verdict = replace(verdict, probes=[ProbeResult("normal", 1e-7, 1e-7, 1e-4)])
+    verdict = replace(verdict, timing=replace(verdict.timing, disturbed=disturbed))
     known = Device.objects.register(device)
     return Evaluation.objects.record(kernel.revision, kernel, known, verdict, confirmed=confirmed)
 

@@ -25,10 +25,16 @@ class Winner(NamedTuple):
     evaluation: "Evaluation"
 
 
+def trusted(evaluations: Iterable["Evaluation"]) -> list["Evaluation"]:
+    """Those from a busy host count only where there are no others."""
+    entries = list(evaluations)
+    return [entry for entry in entries if not entry.disturbed] or entries
+
+
 def winners(ranking: list[Place]) -> list[Winner]:
     """The fastest kernel on each workload. Of those within noise of it, the one that ranks highest."""
     contests: dict[str, list[Winner]] = {}
-    for _, _, evaluation in ranking:
+    for evaluation in trusted(place.evaluation for place in ranking):
         for result in evaluation.report.workloads if evaluation.worst_workload else []:
             contests.setdefault(result.name, []).append(Winner(result, evaluation))
     found = []
@@ -43,13 +49,15 @@ def winners(ranking: list[Place]) -> list[Winner]:
 
 
 def places(evaluations: Iterable["Evaluation"]) -> list[Place]:
-    """Fastest first. A kernel ties with the fastest of its group when their 95% intervals overlap.
+    """Fastest first, and timings from a busy host after all others.
 
-    Within a tie the earlier kernel stands first, so that noise cannot take a record from its holder.
+    A kernel ties with the fastest of its group when their 95% intervals overlap. Within a tie the earlier kernel stands
+    first, so that noise cannot take a record from its holder.
     """
     groups: list[list[Evaluation]] = []
-    for evaluation in sorted(evaluations, key=lambda evaluation: -(evaluation.speedup or 0)):
-        if groups and evaluation.interval[1] >= groups[-1][0].interval[0]:
+    for evaluation in sorted(evaluations, key=lambda entry: (entry.disturbed, -(entry.speedup or 0))):
+        leader = groups[-1][0] if groups else None
+        if leader and leader.disturbed == evaluation.disturbed and evaluation.interval[1] >= leader.interval[0]:
             groups[-1].append(evaluation)
         else:
             groups.append([evaluation])
@@ -143,8 +151,10 @@ class Board(models.Model):
 
     def ranking(self) -> list[Place]:
         """Each kernel's newest measurement counts, not its luckiest."""
-        newest = {entry.kernel_id: entry for entry in self.measurements().filter(disqualified_at=None)}
-        return places(newest.values())
+        by_kernel: dict[int | None, list[Evaluation]] = {}
+        for entry in self.measurements().filter(disqualified_at=None):
+            by_kernel.setdefault(entry.kernel_id, []).append(entry)
+        return places(trusted(entries)[-1] for entries in by_kernel.values())
 
     def winners(self) -> list[Winner]:
         return winners(self.ranking())
@@ -152,7 +162,7 @@ class Board(models.Model):
     def history(self) -> list["Evaluation"]:
         """The measurements that beat the record of their day by more than noise, newest first."""
         records: list[Evaluation] = []
-        for entry in self.measurements().filter(disqualified_at=None):
+        for entry in trusted(self.measurements().filter(disqualified_at=None)):
             if not records or (
                 entry.kernel_id != records[-1].kernel_id and entry.interval[0] > records[-1].interval[1]
             ):

@@ -135,6 +135,11 @@ class Evaluation(models.Model):
         return self.details["timing"]["low"], self.details["timing"]["high"]
 
     @property
+    def disturbed(self) -> bool:
+        """Whether other programs were busy while it was timed."""
+        return bool(self.details["timing"].get("disturbed"))
+
+    @property
     def speedup_vs_current_incumbent(self) -> float | None:
         return self.speedup_vs_incumbent if self.incumbent_id == self.revision.incumbent_id else None
 

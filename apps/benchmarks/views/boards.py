@@ -28,7 +28,7 @@ RECORD_COLUMNS = {
 }
 PLACE_COLUMNS = [
     *("rank", "kernel", "author", "language", "ms", "speedup", "low", "high", "speedup_vs_compile"),
-    *("speedup_vs_incumbent", "worst_speedup", "worst_workload"),
+    *("speedup_vs_incumbent", "worst_speedup", "worst_workload", "disturbed"),
 ]
 
 
@@ -52,7 +52,8 @@ def boards(request: Request) -> HttpResponse:
 
 def _figures(entry: Evaluation) -> tuple[float | str | None, ...]:
     baselines = entry.speedup_vs_compile, entry.speedup_vs_current_incumbent
-    return entry.kernel_ms, entry.speedup, *entry.interval, *baselines, entry.worst_speedup, entry.worst_workload
+    worst = entry.worst_speedup, entry.worst_workload
+    return entry.kernel_ms, entry.speedup, *entry.interval, *baselines, *worst, entry.disturbed
 
 
 def board(request: Request, pk: int) -> HttpResponse:
@@ -70,6 +71,7 @@ def board(request: Request, pk: int) -> HttpResponse:
         "page": page_of(request, ranking, 50),
         "record": ranking[0].evaluation if ranking else None,
         "winners": winners(ranking),
+        "disturbed": any(place.evaluation.disturbed for place in ranking),
         "history": board.history(),
         "struck": {entry.kernel_id: entry for entry in board.measurements().exclude(disqualified_at=None)}.values(),
         "others": board.revision.boards.exclude(pk=pk).select_related("device"),
