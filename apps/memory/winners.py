@@ -3,7 +3,6 @@
 from msgspec import structs
 
 from apps.benchmarks.models import Evaluation, Kernel
-from apps.benchmarks.models.boards import trusted
 from apps.memory.content import Content, Refused, storable
 from apps.memory.recipes import client
 from apps.memory.situation import Situation, predicates
@@ -13,8 +12,8 @@ def win_of(kernel: Kernel) -> Evaluation:
     """Its best confirmed measurement. Raises Refused if it cannot become a recipe."""
     if kernel.revision.gradients:
         raise Refused("A kernel of a task with gradients cannot become a recipe.")
-    standing = kernel.evaluations.filter(confirmed=True, disqualified_at=None).order_by("-speedup")
-    if not (win := next((each for each in trusted(standing) if each.interval[0] > 1), None)):
+    standing = kernel.evaluations.filter(confirmed=True, disqualified_at=None).order_by("disturbed", "-speedup")
+    if not (win := next((each for each in standing if each.interval[0] > 1), None)):
         raise Refused("Only a kernel that was confirmed faster than its reference can become a recipe.")
     return win
 

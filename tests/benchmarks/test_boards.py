@@ -1,8 +1,10 @@
 import csv
 import io
 import math
+from importlib import import_module
 
 import pytest
+from django.apps import apps
 from msgspec.structs import replace
 
 from apps.benchmarks.judge.verdict import ProbeResult
@@ -72,13 +74,39 @@ def test_a_timing_from_a_busy_host_takes_no_record_from_a_quiet_one(client, revi
     assert [row["disturbed"] for row in rows] == ["False", "False", "True", "True"]
 
 
-def test_a_timing_from_a_busy_host_stands_until_its_kernel_has_a_quiet_one(revision):
+def test_a_timing_from_a_busy_host_stands_until_its_kernel_has_a_quiet_one(client, revision, owner):
     kernel, standing = kernel_of(revision), []
     for speedup, disturbed in [(0.7, True), (3.3, True), (2.4, False), (0.7, True), (3.3, True)]:
         measure(kernel, speedup, disturbed=disturbed)
         standing.append(revision.boards.get().speedup)
     assert standing == [0.7, 3.3, 2.4, 2.4, 2.4]
     assert win_of(kernel).speedup == 2.4
+    client.force_login(owner)
+    assert client.get(f"/kernels/{kernel.pk}/compare/").context["evaluations"][1].speedup == 2.4
+
+
+def test_a_record_from_a_busy_host_is_marked_everywhere_and_counts_in_no_standings(client, revision, owner):
+    entry = measure(kernel := kernel_of(revision, owner), 9, disturbed=True)
+    client.force_login(owner)
+    pages = ["/", "/leaderboards/", "/tasks/", revision.get_absolute_url(), kernel.get_absolute_url()]
+    assert [url for url in pages if ">busy host<" not in client.get(url).text] == []
+    assert table(client.get("/leaderboards/?format=csv"))[0]["disturbed"] == "True"
+    board = client.get(f"/api/v1/boards/{entry.record_of.pk}/").json()
+    assert (board["disturbed"], board["ranking"][0]["evaluation"]["disturbed"]) == (True, True)
+    assert client.get("/api/v1/standings/person/").json() == []
+    measure(kernel, 2)
+    assert [row["best"] for row in client.get("/api/v1/standings/person/").json()] == [2]
+
+
+def test_an_upgrade_marks_a_stored_record_from_a_busy_host_and_offers_to_measure_again(client, revision, owner):
+    kernel = kernel_of(revision)
+    _, busy = measure(kernel, 2, device=CPU), measure(kernel, 3.3, device=CPU, disturbed=True)
+    Evaluation.objects.update(disturbed=False)
+    Board.objects.update(record=busy, speedup=3.3)
+    import_module("apps.benchmarks.migrations.0004_disturbed").mark(apps, None)
+    assert (Evaluation.objects.get(disturbed=True), (board := Board.objects.get()).disturbed) == (busy, True)
+    client.force_login(owner)
+    assert "Measure again" in client.get(board.get_absolute_url()).text
 
 
 def test_the_history_holds_each_result_that_beat_the_record(revision):

@@ -25,7 +25,7 @@ class Winner(NamedTuple):
     evaluation: "Evaluation"
 
 
-def trusted(evaluations: Iterable["Evaluation"]) -> list["Evaluation"]:
+def _trusted(evaluations: Iterable["Evaluation"]) -> list["Evaluation"]:
     """Those from a busy host count only where there are no others."""
     entries = list(evaluations)
     return [entry for entry in entries if not entry.disturbed] or entries
@@ -34,7 +34,7 @@ def trusted(evaluations: Iterable["Evaluation"]) -> list["Evaluation"]:
 def winners(ranking: list[Place]) -> list[Winner]:
     """The fastest kernel on each workload. Of those within noise of it, the one that ranks highest."""
     contests: dict[str, list[Winner]] = {}
-    for evaluation in trusted(place.evaluation for place in ranking):
+    for evaluation in _trusted(place.evaluation for place in ranking):
         for result in evaluation.report.workloads if evaluation.worst_workload else []:
             contests.setdefault(result.name, []).append(Winner(result, evaluation))
     found = []
@@ -92,6 +92,7 @@ class BoardQuerySet(TaskScoped["Board"]):
         """The records grouped by `name`, those who hold the most first."""
         return (
             self.held()
+            .filter(disturbed=False)
             .values(name=name)
             .annotate(
                 records=models.Count("*"),
@@ -125,6 +126,7 @@ class Board(models.Model):
     speedup_vs_compile = models.FloatField(null=True, blank=True)
     speedup_vs_incumbent = models.FloatField(null=True, blank=True)
     worst_speedup = models.FloatField(null=True, blank=True)
+    disturbed = models.BooleanField(default=False, db_default=False, help_text="The record was timed on a busy host.")
     entries = models.PositiveIntegerField(default=0)
     set_at = models.DateTimeField(null=True, blank=True, db_index=True)
 
@@ -154,7 +156,7 @@ class Board(models.Model):
         by_kernel: dict[int | None, list[Evaluation]] = {}
         for entry in self.measurements().filter(disqualified_at=None):
             by_kernel.setdefault(entry.kernel_id, []).append(entry)
-        return places(trusted(entries)[-1] for entries in by_kernel.values())
+        return places(_trusted(entries)[-1] for entries in by_kernel.values())
 
     def winners(self) -> list[Winner]:
         return winners(self.ranking())
@@ -162,7 +164,7 @@ class Board(models.Model):
     def history(self) -> list["Evaluation"]:
         """The measurements that beat the record of their day by more than noise, newest first."""
         records: list[Evaluation] = []
-        for entry in trusted(self.measurements().filter(disqualified_at=None)):
+        for entry in _trusted(self.measurements().filter(disqualified_at=None)):
             if not records or (
                 entry.kernel_id != records[-1].kernel_id and entry.interval[0] > records[-1].interval[1]
             ):
@@ -184,4 +186,5 @@ class Board(models.Model):
         )
         self.speedup_vs_incumbent = record.speedup_vs_current_incumbent if record else None
         self.worst_speedup = record.worst_speedup if record else None
+        self.disturbed = bool(record and record.disturbed)
         self.save()

@@ -61,6 +61,7 @@ class EvaluationQuerySet(TaskScoped["Evaluation"]):
             workload=verdict.workload,
             kernel_ms=timing.kernel_ms if timing else None,
             confirmed=confirmed and verdict.verdict == Outcome.CORRECT and verdict.workload is None,
+            disturbed=bool(timing and timing.disturbed),
             details=details,
         )
         if kernel and (barred := kernel.locked_evaluations().exclude(disqualified_by=None).first()):
@@ -97,6 +98,7 @@ class Evaluation(models.Model):
     )
     kernel_ms = models.FloatField(null=True, blank=True)
     confirmed = models.BooleanField(default=False, help_text="Measured afresh after it won. Boards rank only these.")
+    disturbed = models.BooleanField(default=False, db_default=False, help_text="Timed while other programs were busy.")
     details = models.JSONField()
     created_at = models.DateTimeField(auto_now_add=True)
     disqualified_at = models.DateTimeField(null=True, blank=True)
@@ -133,11 +135,6 @@ class Evaluation(models.Model):
     def interval(self) -> tuple[float, float]:
         """The 95% interval of the speedup."""
         return self.details["timing"]["low"], self.details["timing"]["high"]
-
-    @property
-    def disturbed(self) -> bool:
-        """Whether other programs were busy while it was timed."""
-        return bool(self.details["timing"].get("disturbed"))
 
     @property
     def speedup_vs_current_incumbent(self) -> float | None:

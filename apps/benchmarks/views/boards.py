@@ -25,6 +25,7 @@ RECORD_COLUMNS = {
     "evaluation": "record",
     "speedup_vs_incumbent": "speedup_vs_incumbent",
     "worst_speedup": "worst_speedup",
+    "disturbed": "disturbed",
 }
 PLACE_COLUMNS = [
     *("rank", "kernel", "author", "language", "ms", "speedup", "low", "high", "speedup_vs_compile"),
@@ -71,7 +72,7 @@ def board(request: Request, pk: int) -> HttpResponse:
         "page": page_of(request, ranking, 50),
         "record": ranking[0].evaluation if ranking else None,
         "winners": winners(ranking),
-        "disturbed": any(place.evaluation.disturbed for place in ranking),
+        "disturbed": board.disturbed or any(place.evaluation.disturbed for place in ranking),
         "history": board.history(),
         "struck": {entry.kernel_id: entry for entry in board.measurements().exclude(disqualified_at=None)}.values(),
         "others": board.revision.boards.exclude(pk=pk).select_related("device"),

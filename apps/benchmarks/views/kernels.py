@@ -52,9 +52,10 @@ def compare(request: Request, pk: int) -> HttpResponse:
     except forms.ValidationError:
         other = 0
     before = None if other is None else visible_kernel(request.user, other)
-    newest = after.evaluations.filter(workload=None).select_related("device").order_by("confirmed", "id").last()
+    by_trust = "confirmed", "-disturbed", "id"
+    newest = after.evaluations.filter(workload=None).select_related("device").order_by(*by_trust).last()
     rivals = before.evaluations.all() if before else after.revision.evaluations.filter(kernel=None)
-    rival = rivals.filter(device=newest.device, workload=None).order_by("confirmed", "id").last() if newest else None
+    rival = rivals.filter(device=newest.device, workload=None).order_by(*by_trust).last() if newest else None
     choices = after.revision.kernels.exclude(pk=pk).defer("source").select_related("author").order_by("-id")[:200]
     context = {"before": before, "after": after, "choices": list(choices), "evaluations": [rival, newest]}
     return render(request, "benchmarks/compare.html", context)
