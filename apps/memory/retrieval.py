@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from django.core.exceptions import EmptyResultSet
 from django.db import connection, transaction
-from django.db.models import BooleanField, Func, IntegerField, OuterRef, QuerySet, Subquery
+from django.db.models import BooleanField, F, Func, IntegerField, OuterRef, QuerySet, Subquery
 from django.db.models.expressions import Combinable, RawSQL
 from pgvector.django import L2Distance
 
@@ -114,7 +114,8 @@ def _nearest(situation: Situation, strategies: QuerySet[Strategy]) -> QuerySet[S
     keys = Func("applies", template=count, output_field=IntegerField())
     near = strategies.annotate(predicates=keys, distance=L2Distance("vector", situation.vector))
     rows = near.values_list("id", "slug", "current", "prior", "predicates", "distance")
-    return rows.order_by("distance")[:CANDIDATES]
+    # The sum forces an exact sort. Every win moves a vector, and HNSW can lose a row among its earlier versions.
+    return rows.order_by(F("distance") + 0)[:CANDIDATES]
 
 
 def _in_turn(rows: QuerySet[Any, Any], source: str, values: list[Any], limit: int) -> list[tuple[Any, ...]]:

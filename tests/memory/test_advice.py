@@ -2,6 +2,8 @@ import json
 import math
 
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
 from apps.benchmarks.judge.verdict import Bottleneck, KernelTime, Language
 from apps.benchmarks.models import Visibility
@@ -149,3 +151,13 @@ def test_guidance_comes_with_every_strategy_on_offer_and_the_leading_ones_goes_f
         Annotation.objects.write(current(slug), owner, "Mind it.", guidance=True).promote(second_reviewer)
     assert ask().guidance == ["On fuse_a: Mind it."]
     assert ask(others=9).guidance == ["On fuse_a: Mind it.", "On vectorize: Mind it."]
+
+
+def test_no_plan_looks_for_strategies_in_the_approximate_index(ask):
+    with CaptureQueriesContext(connection) as queries:
+        ask(others=9)
+    searches = [query["sql"] for query in queries if '"memory_strategy"."vector" <->' in query["sql"]]
+    with connection.cursor() as cursor:
+        cursor.execute("SET LOCAL enable_sort = off")  # Stale statistics have the same effect.
+        plans = [str(cursor.execute(f"EXPLAIN {sql}").fetchall()) for sql in searches]
+    assert ["strategy_vector" in plan for plan in plans] == [False, False]
