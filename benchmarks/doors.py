@@ -3,7 +3,7 @@ share of a step. Requests go to a real gunicorn, and commands are real processes
 
 python -m benchmarks.doors
 
-What a judge or a compiler decides is timed elsewhere: see self_judge.py and export.py.
+What a judge or a compiler decides is timed elsewhere: see self_judge.py and export_check.py.
 """
 
 import argparse
@@ -16,143 +16,21 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 
 import httpx2
 
 from benchmarks.checks import reported
+from benchmarks.doors_features import FEATURES, Visit
 from benchmarks.homes import own_home
-from kernelhub import hub, paths
+from kernelhub import hub
 from tests.hub import process
 from tests.optimizer.llm_server import MODEL, LlmServer, reply
 
 HELP_MS, STEP_MS, STEPS, WARM_UP = 300, 100, 24, 2
 DOORS = ("page", "rest", "mcp", "cli")
-SERIAL = itertools.count()
-
-
-class Visit:
-    """One use of a door, at a place in the hub. Each method raises unless the hub did as it was asked."""
-
-    def __init__(self, clients: dict[str, httpx2.Client], folder: Path, place: dict[str, int], scale: int) -> None:
-        self.clients, self.file = clients, folder / f"file-{next(SERIAL)}"
-        self.task, self.run, self.kernel, self.evaluation, self.board, self.device = place.values()
-        lines = "".join(f"SCALE_{number} = {number} * 0.5\n" for number in range(100 * scale))
-        self.source = f"{(paths.ASSETS / 'examples' / 'rms_norm.py').read_text()}{lines}# {self.file.name}\n"
-        self.solution = f"{self.source}class ModelNew(Model):\n    pass\n"
-        self.file.with_suffix(".py").write_text(self.source)
-
-    @cached_property
-    def waiting(self) -> int:
-        """A run whose first step waits for an agent."""
-        from apps.optimizer.models import Run
-
-        like = Run.objects.get(pk=self.run)
-        facts = {"writer": "agent", "phase": "write", "status": "running", "baseline": like.baseline}
-        run = Run.objects.create(revision=like.revision, device=like.device, **facts)
-        run.steps.create(number=1, writer="agent", prompt=self.source)
-        return run.pk
-
-    def page(self, url: str, **form: object) -> None:
-        response = self.clients["page"].request("POST" if form else "GET", url, data=form)
-        assert response.status_code == (302 if form else 200), (url, response.status_code, response.text[-2000:])
-
-    def rest(self, path: str, **body: object) -> dict:
-        response = self.clients["api"].request("POST" if body else "GET", f"/api/v1/{path}", json=body or None)
-        assert response.is_success, (path, response.text[:2000])
-        return response.json() if "json" in response.headers["Content-Type"] else {}
-
-    def mcp(self, tool: str, **arguments: object) -> dict:
-        call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool, "arguments": arguments}}
-        result = self.clients["api"].post("/mcp", json=call, headers={"MCP-Protocol-Version": "2025-06-18"}).json()
-        assert "result" in result and not result["result"].get("isError"), result  # noqa: PT018
-        return result["result"]["structuredContent"]
-
-    def cli(self, *arguments: object) -> None:
-        api = self.clients["api"]
-        remote = {"KERNELHUB_URL": str(api.base_url), "KERNELHUB_TOKEN": api.headers["Authorization"].split()[1]}
-        command = [process.KERNELHUB, *map(str, arguments)]
-        done = subprocess.run(command, env=os.environ | remote, capture_output=True, text=True)
-        assert not done.returncode, (arguments, done.stderr)
-
-
-NEW_TASK = {"name": "Timed", "precision": "standard", "mode": "eval", "visibility": "organization"}
-NEW_RUN = {"writer": "llm:", "max_steps": 6, "policy": "greedy", "candidates": 1}
-WORDS = {"title": "Keep a row in registers", "when": "A row is short.", "direction": "fusion"}
-FEATURES: dict[str, dict[str, Callable[[Visit], object]]] = {
-    "Add a task and start a run": {
-        "page": lambda at: at.page("/tasks/new/", source=at.source, devices=at.device, **NEW_TASK, **NEW_RUN),
-        "rest": lambda at: at.rest("runs/", task=at.rest("tasks/", name="Timed", source=at.source)["id"]),
-        "mcp": lambda at: at.mcp(
-            "start_run", task=at.mcp("submit_task", name="Timed", source=at.source)["id"], writer="llm"
-        ),
-        "cli": lambda at: at.cli("remote", "submit", at.file.with_suffix(".py"), "--no-wait"),
-    },
-    "Submit a kernel": {
-        "page": lambda at: at.page(f"/tasks/{at.task}/r1/submit/", source=at.solution, devices=at.device),
-        "rest": lambda at: at.rest("kernels/", task=at.task, source=at.solution),
-        "mcp": lambda at: at.mcp("submit_kernel", task=at.task, source=at.solution),
-    },
-    "Answer a prompt": {
-        "page": lambda at: at.page(f"/runs/{at.waiting}/steps/1/", reply=reply(at.solution)),
-        "rest": lambda at: at.rest(f"runs/{at.waiting}/answer/", number=1, reply=reply(at.solution)),
-        "mcp": lambda at: at.mcp("answer_step", run=at.waiting, number=1, reply=reply(at.solution)),
-    },
-    "Cancel a run": {
-        "page": lambda at: at.page(f"/runs/{at.waiting}/cancel/", now=1),
-        "rest": lambda at: at.rest(f"runs/{at.waiting}/cancel/", now=1),
-        "mcp": lambda at: at.mcp("cancel_run", id=at.waiting),
-        "cli": lambda at: at.cli("remote", "cancel", at.waiting),
-    },
-    "Follow a run": {
-        "page": lambda at: at.page(f"/runs/{at.run}/"),
-        "rest": lambda at: (at.rest(f"runs/{at.run}/"), at.rest(f"runs/{at.run}/steps/")),
-        "mcp": lambda at: at.mcp("get_run", id=at.run),
-        "cli": lambda at: at.cli("remote", "status", at.run),
-    },
-    "Read a step": {
-        "page": lambda at: at.page(f"/runs/{at.run}/steps/9/"),
-        "rest": lambda at: at.rest(f"runs/{at.run}/steps/9/"),
-    },
-    "Read a verdict": {
-        "page": lambda at: at.page(f"/evaluations/{at.evaluation}/"),
-        "rest": lambda at: at.rest(f"evaluations/{at.evaluation}/"),
-        "mcp": lambda at: at.mcp("get_evaluation", id=at.evaluation),
-    },
-    "Download a kernel": {
-        "page": lambda at: at.page(f"/kernels/{at.kernel}/download/"),
-        "rest": lambda at: at.rest(f"kernels/{at.kernel}/download/"),
-        "mcp": lambda at: at.mcp("get_kernel", id=at.kernel),
-        "cli": lambda at: at.cli("remote", "download", at.run, "--out", at.file),
-    },
-    "List runs": {"page": lambda at: at.page("/runs/"), "rest": lambda at: at.rest("runs/")},
-    "A leaderboard": {
-        "page": lambda at: at.page(f"/leaderboards/{at.board}/"),
-        "rest": lambda at: at.rest(f"boards/{at.board}/"),
-    },
-    "Standings": {
-        "page": lambda at: at.page("/leaderboards/by/person/"),
-        "rest": lambda at: at.rest("standings/person/"),
-    },
-    "Search the memory": {
-        "page": lambda at: at.page("/memory/strategies/?q=shared+memory+tiles"),
-        "rest": lambda at: at.rest("strategies/?q=tile"),
-        "mcp": lambda at: at.mcp("search_memory", text="shared memory tiles"),
-    },
-    "Propose a strategy": {"mcp": lambda at: at.mcp("propose_strategy", kernel=at.kernel, steps=["Load it."], **WORDS)},
-    "Workers and queues": {
-        "page": lambda at: at.page("/workers/"),
-        "rest": lambda at: at.rest("queues/"),
-        "mcp": lambda at: at.mcp("describe_hub"),
-    },
-    "Export the memory": {"cli": lambda at: at.cli("memory", "export", at.file)},
-    "Export trajectories": {"cli": lambda at: at.cli("trajectories", os.devnull)},
-    "Back up": {"cli": lambda at: at.cli("backup", at.file)},
-    "--help": {"cli": lambda at: at.cli("--help")},
-}
 
 
 @contextmanager
@@ -181,9 +59,10 @@ def features(home: Path, scale: int, requests: int) -> dict[str, float]:
     from apps.accounts.models import Scope, Token, User
     from apps.benchmarks.models import Board
 
-    user, rng, found = User.objects.get(username="user0"), random.Random(0), {}
+    user, found = User.objects.get(username="user0"), {}
     keys = ("revision__task", "record__runs", "record__kernel", "record", "id", "device")
-    places = list(Board.objects.visible_to(user).order_by("id").values(*keys))
+    boards = list(Board.objects.visible_to(user).order_by("id").values(*keys))
+    places = itertools.cycle(random.Random(0).sample(boards, len(boards)))  # A winner can be proposed only once.
     token, csrf = Token.objects.create(user, name="Timing", scope=Scope.ADMIN)[1], "0" * 32
     with process.hub(home, "--no-devices", quiet=True) as running:
         common = {"base_url": running.url, "timeout": 300, "trust_env": False}
@@ -196,13 +75,10 @@ def features(home: Path, scale: int, requests: int) -> dict[str, float]:
             for door, use in doors.items():
                 times = []
                 for _ in range(0 if door == "cli" else WARM_UP):
-                    use(Visit(clients, home, rng.choice(places), scale))
+                    use(Visit(clients, home, next(places), scale))
                 while len(times) < requests and sum(times) < 2:
-                    visit = Visit(clients, home, rng.choice(places), scale)
-                    _ = visit.waiting
-                    start = time.perf_counter()
-                    use(visit)
-                    times.append(time.perf_counter() - start)
+                    use(visit := Visit(clients, home, next(places), scale))
+                    times.append(visit.seconds)
                 found[f"{name}/{door}"] = 1000 * statistics.median(times)
     return found
 
