@@ -1,4 +1,4 @@
-"""Several runs at once on one device, with a slow writer: who holds the device's exclusive locks, and do timings hold?
+"""Several runs at once on one device, with a slow writer: who holds the device's timing lock, and do timings hold?
 
 python -m benchmarks.contention
 
@@ -223,7 +223,7 @@ def timings(device: str, runs: int) -> dict[str, bool]:
         drift += [difference(f"{step.run}, idle", verdict, idle, PARTS) for verdict in verdicts]
     print(f"The idle verdicts lie at worst {max(drift, default=0):.1%} from their own medians.")
     worst = max(busy, default=1.0)
-    check = f"{len(busy)} verdicts timed kernel and reference as on the idle device, at worst {worst:.1%} apart"
+    check = f"{len(busy)} verdicts were timed as on the idle device, at worst {worst:.1%} apart"
     return {check: len(busy) == 2 * runs and worst <= TOLERANCE}
 
 
